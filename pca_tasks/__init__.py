@@ -1,0 +1,59 @@
+"""Exact, streaming PCA for Prefect.
+
+Names load on first use: every Prefect server and worker imports this package when it starts.
+"""
+
+import importlib
+
+TYPE_CHECKING = False  # importing typing would take longer than all the rest
+if TYPE_CHECKING:
+    from pca_tasks.errors import ChecksFailed, DriftDetected, PCAError
+    from pca_tasks.model import Model
+    from pca_tasks.orchestration.flows import pca_flow, score_flow
+    from pca_tasks.orchestration.tasks import fit_pca, project, standardize, validate, write_parquet
+    from pca_tasks.pipeline.results import Run, Written, open_run
+    from pca_tasks.pipeline.steps import fit, run, score
+    from pca_tasks.settings import Settings
+
+__version__ = "0.1.0"
+__all__ = [
+    "ChecksFailed",
+    "DriftDetected",
+    "Model",
+    "PCAError",
+    "Run",
+    "Settings",
+    "Written",
+    "fit",
+    "fit_pca",
+    "open_run",
+    "pca_flow",
+    "project",
+    "run",
+    "score",
+    "score_flow",
+    "standardize",
+    "validate",
+    "write_parquet",
+]
+
+_HOMES = {
+    "errors": ("ChecksFailed", "DriftDetected", "PCAError"),
+    "model": ("Model",),
+    "orchestration.flows": ("pca_flow", "score_flow"),
+    "orchestration.tasks": ("fit_pca", "project", "standardize", "validate", "write_parquet"),
+    "pipeline.results": ("Run", "Written", "open_run"),
+    "pipeline.steps": ("fit", "run", "score"),
+    "settings": ("Settings",),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

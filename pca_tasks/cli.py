@@ -1,0 +1,238 @@
+"""The prefect-pca command. Heavy imports wait until a command runs, so that --help is quick."""
+
+import datetime as dt
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import App, CycloptsError, Group, Parameter
+from rich.console import Console
+from rich.text import Text
+
+import pca_tasks
+from pca_tasks.errors import PCAError, printable
+from pca_tasks.settings import Settings, check_scoring_options
+
+if TYPE_CHECKING:
+    from pca_tasks.pipeline.results import Run
+
+app = App(
+    name="prefect-pca",
+    help="Exact, streaming PCA: validate, standardize, fit, project and write Parquet.",
+    version=pca_tasks.__version__,
+    default_parameter=Parameter(negative_iterable=(), negative_none=()),
+)
+errors = Console(stderr=True)
+
+Source = Annotated[
+    list[str], Parameter(help="Files, folders, globs or URLs. {date} stands for the run's date.")
+]
+Output = Annotated[str, Parameter(name=["--output", "-o"], help="The folder that holds the runs.")]
+ModelPath = Annotated[str, Parameter(help="A model.json, or the output of a fit.")]
+Config = Annotated[str | None, Parameter(help="A YAML file of options. Flags override it.")]
+Day = Annotated[dt.date | None, Parameter(help="The run's date, for a backfill.")]
+Track = Annotated[
+    bool, Parameter(help="Run as a Prefect flow, on the configured server or the embedded one.")
+]
+Flags = Annotated[
+    Settings | None, Parameter(name="*", group=Group("Options", sort_key=1), consume_multiple=True)
+]
+
+
+@app.command(sort_key=0)
+def demo(*, output: Output = "pca-demo", track: Track = True) -> None:
+    """Run the flow on real data: the chemistry of 178 wines."""
+    run([os.path.join(os.path.dirname(__file__), "data", "wine.csv")], output=output, track=track)
+
+
+@app.command(sort_key=1)
+def run(
+    source: Source,
+    /,
+    *,
+    output: Output,
+    config: Config = None,
+    date: Day = None,
+    track: Track = True,
+    flags: Flags = None,
+) -> None:
+    """Fit PCA, and publish the model, the scores and a report."""
+    _publish(
+        "pca_flow", "run", {"source": source, "output": output, "date": date}, _settings(config, flags), track
+    )
+
+
+@app.command(sort_key=2)
+def score(
+    source: Source,
+    /,
+    *,
+    model: ModelPath,
+    output: Output,
+    config: Config = None,
+    date: Day = None,
+    track: Track = True,
+    flags: Flags = None,
+) -> None:
+    """Score new rows with a saved model, and check them for drift."""
+    check_scoring_options(dict.fromkeys(flags.model_fields_set if flags else ()))
+    arguments = {"source": source, "model": model, "output": output, "date": date}
+    _publish("score_flow", "score", arguments, _settings(config, flags).for_scoring(), track)
+
+
+@app.command(sort_key=3)
+def serve(
+    source: Source,
+    /,
+    *,
+    output: Output,
+    cron: Annotated[str | None, Parameter(help='The schedule, such as "0 2 * * *", in --timezone.')] = None,
+    model: Annotated[str | None, Parameter(help="Score with this model, instead of fitting.")] = None,
+    name: Annotated[str | None, Parameter(help="Of the deployment. Unset: the output's name.")] = None,
+    config: Config = None,
+    flags: Flags = None,
+) -> None:
+    """Run on a schedule, as a Prefect deployment, until interrupted."""
+    from pca_tasks.orchestration import flows, session
+
+    settings = _settings(config, flags)
+    parameters = {"source": source, "output": output, "settings": settings.changed()} | (
+        {"model": model} if model else {}
+    )
+    name = name or "".join(c if c.isalnum() else "-" for c in os.path.basename(output.rstrip("/"))) or "pca"
+    session.serve(flows.score_flow if model else flows.pca_flow, name, parameters, cron, settings.timezone)
+
+
+@app.command(sort_key=4)
+def show(output: Annotated[str, Parameter(help="An output, or one run folder.")], /) -> None:
+    """Summarize the latest run."""
+    _summarize(pca_tasks.open_run(output))
+
+
+@app.command(sort_key=5)
+def contract(source: Source, /, *, config: Config = None, flags: Flags = None) -> None:
+    """Print a pandera contract to start from."""
+    from pca_tasks.contract.inferred import starting_contract
+    from pca_tasks.contract.roles import fit_roles
+    from pca_tasks.pipeline.dates import run_date
+    from pca_tasks.pipeline.validation import open_source
+
+    settings = _settings(config, flags)
+    dataset = open_source(source, settings, run_date(None, settings.timezone))
+    print(starting_contract(fit_roles(dataset, settings, as_text=(), dropped=(), empty=())), end="")
+
+
+@app.command(sort_key=6)
+def export(
+    model: ModelPath,
+    /,
+    *,
+    to: Annotated[Literal["sql", "onnx"], Parameter(help="The format.")],
+    output: Annotated[
+        str | None,
+        Parameter(
+            name=["--output", "-o"], help="The file. Unset: SQL is printed, and ONNX goes to model.onnx."
+        ),
+    ] = None,
+    table: Annotated[str, Parameter(help="The table that the SQL reads, or a dbt reference.")] = "data",
+    dialect: Annotated[
+        str, Parameter(help="duckdb, postgres, sqlite, snowflake, bigquery or spark.")
+    ] = "duckdb",
+    statistics: Annotated[bool, Parameter(help="Add T² and SPE to the SQL.", negative=())] = False,
+) -> None:
+    """Write a model as SQL or ONNX."""
+    from pca_tasks.sources.location import Location
+
+    loaded = pca_tasks.Model.load(model)
+    if to == "onnx":
+        loaded.to_onnx(output or "model.onnx")
+        errors.print(Text(f"Wrote {output or 'model.onnx'}"))
+        return
+    query = loaded.to_sql(table, dialect, statistics=statistics)
+    if output:
+        Location.of(output).write(f"{query}\n".encode())
+    else:
+        print(query)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        command, bound, _ = app.parse_args(arguments, exit_on_error=False, error_console=errors)
+    except CycloptsError:
+        sys.exit(2)
+    except PCAError as error:
+        _fail(error)
+    try:
+        command(*bound.args, **bound.kwargs)
+    except PCAError as error:
+        _fail(error)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _fail(error: PCAError) -> None:
+    message = "\n".join(map(printable, str(error).split("\n")))
+    errors.print(Text.assemble(("Error: ", "bold red"), message), soft_wrap=True)
+    sys.exit(1)
+
+
+def _settings(config: str | None, flags: Settings | None) -> Settings:
+    settings = Settings()
+    if config:
+        from pca_tasks.sources.documents import read_document
+        from pca_tasks.sources.location import Location
+
+        settings = Settings(**read_document(Location.of(config)))
+    return (
+        settings.replace({name: getattr(flags, name) for name in flags.model_fields_set})
+        if flags
+        else settings
+    )
+
+
+def _publish(flow: str, function: str, arguments: dict[str, Any], settings: Settings, track: bool) -> None:
+    with ExitStack() as stack:
+        show_progress = stack.enter_context(_progress_bar())
+        if track:
+            show_progress("Connecting to Prefect", None)
+            from pca_tasks.orchestration.session import connected
+
+            stack.enter_context(connected())
+            finished = getattr(pca_tasks, flow)(**arguments, settings=settings)
+        else:
+            finished = getattr(pca_tasks, function)(**arguments, **settings.changed())
+    _summarize(finished)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, float | None], None]]:
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    from pca_tasks.executors.progress import listening
+
+    columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("Starting", total=None)
+
+        def update(step: str, share: float | None) -> None:
+            bar.update(task, description=step, total=None if share is None else 1.0001, completed=share or 0)
+
+        with listening(update):
+            yield update
+
+
+def _summarize(finished: "Run") -> None:
+    from pca_tasks.report.terminal import summary
+
+    record, path = finished.record, str(finished.path)
+    path = printable(path.removeprefix(os.getcwd() + os.sep))
+    rows = f"{record.rows_in:,} in, {record.rows_scored:,} scored, {record.rows_rejected:,} rejected, {record.rows_flagged:,} flagged"
+    console = Console()
+    console.print(
+        summary(finished.story, [("rows", rows), *(("note", printable(note)) for note in record.notes)])
+    )
+    console.print()
+    for name, file in [("output", ""), *([("report", "/report.html")] if record.settings["report"] else [])]:
+        console.print(Text.assemble((f"{name}  ", "dim"), path + file), soft_wrap=True)

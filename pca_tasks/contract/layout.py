@@ -1,0 +1,190 @@
+"""How a table's columns become the features of a matrix."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pca_tasks.contract import MISSING, NOT_A_NUMBER, Failure, Verdict, note
+from pca_tasks.core import Array
+from pca_tasks.errors import PCAError
+from pca_tasks.sources.columns import is_list
+from pca_tasks.sources.numbers import is_number, is_text, parse_numbers
+from pca_tasks.sources.splits import Batch
+
+_FLOAT64 = pa.float64()
+
+
+@dataclass(frozen=True)
+class Analysed:
+    """An analysed column: a number, a vector of `length`, or a category with `levels`."""
+
+    name: str
+    length: int | None = None
+    levels: tuple[str, ...] | None = None
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.length is None and self.levels is None
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) if self.levels is not None else self.length or 1
+
+    @property
+    def features(self) -> list[str]:
+        if self.levels is not None:
+            return [f"{self.name}={level}" for level in self.levels]
+        return [self.name] if self.length is None else [f"{self.name}[{i}]" for i in range(self.length)]
+
+
+@dataclass(frozen=True)
+class Layout:
+    columns: tuple[Analysed, ...]
+    normalize: bool = False
+    fills_gaps: bool = False
+    float32: bool = False  # only for one vector column
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        return tuple(name for column in self.columns for name in column.features)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each column's features lie in the matrix."""
+        ends = np.cumsum([column.width for column in self.columns]).tolist()
+        return [slice(end - column.width, end) for column, end in zip(self.columns, ends, strict=True)]
+
+    @cached_property
+    def owner(self) -> Array:
+        """For each feature, the position of its column."""
+        return np.repeat(np.arange(len(self.columns)), [column.width for column in self.columns])
+
+    @cached_property
+    def is_level(self) -> Array:
+        return np.array([column.levels is not None for column in self.columns])[self.owner]
+
+    @cached_property
+    def all_scalars(self) -> bool:
+        return all(column.is_scalar for column in self.columns)
+
+    @property
+    def is_one_vector(self) -> bool:
+        return len(self.columns) == 1 and self.columns[0].length is not None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32 if self.float32 else np.float64)
+
+    def renamed(self, names: Mapping[str, str]) -> "Layout":
+        if all(name == other for name, other in names.items()):
+            return self
+        return replace(self, columns=tuple(replace(c, name=names[c.name]) for c in self.columns))
+
+    def with_levels(self, levels: Mapping[str, Sequence[str]]) -> "Layout":
+        columns = [replace(c, levels=tuple(levels[c.name])) if c.name in levels else c for c in self.columns]
+        return replace(self, columns=tuple(columns))
+
+    def matrix(self, batch: Batch) -> tuple[Array, Verdict]:
+        """The batch's features, NaN where there is no number, and the cells that were something else.
+
+        The matrix is ours to overwrite if it is writeable; otherwise it is a view of the batch.
+        """
+        verdict: Verdict = {}
+        if self.is_one_vector:
+            return _vectors(batch, self.columns[0], self.dtype, verdict), verdict
+        if self.all_scalars:
+            return _scalars(batch, self.names, verdict), verdict
+        x = np.empty((len(batch), len(self.features)), order="F")
+        scalars = [i for i, column in enumerate(self.columns) if column.is_scalar]
+        if scalars:
+            positions = [self.spans[i].start for i in scalars]
+            x[:, positions] = _scalars(batch, [self.names[i] for i in scalars], verdict)
+        for column, span in zip(self.columns, self.spans, strict=True):
+            if column.length is not None:
+                x[:, span] = _vectors(batch, column, x.dtype, verdict)
+            elif column.levels is not None:
+                x[:, span] = _indicators(batch, column.name, column.levels)
+        return x, verdict
+
+
+def numbers_of(batch: Batch, name: str, verdict: Verdict) -> pa.Array:
+    """A column in a numeric type, null where a cell is missing or no number."""
+    column = batch.column(name)
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if is_number(column.type):
+        return column
+    if is_text(column.type):
+        values, is_word, _ = parse_numbers(column, batch.decimal)
+        if is_word is not None:
+            note(verdict, Failure(name, NOT_A_NUMBER), mask(is_word))
+        return values
+    if pa.types.is_boolean(column.type) or pa.types.is_null(column.type):
+        return column.cast(_FLOAT64)
+    raise PCAError(f"Column {name!r} of {batch.origin.name} holds {column.type}, not numbers.")
+
+
+def levels_of(batch: Batch, name: str) -> pa.Array:
+    """A categorical column as text, null where a cell is missing."""
+    column = batch.column(name)
+    try:
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column), None, column)
+        return column.cast(pa.large_string())
+    except pa.ArrowException:
+        raise PCAError(f"Column {name!r} holds {column.type}, which cannot be categorical.") from None
+
+
+def mask(flags: pa.Array) -> Array:
+    return flags.to_numpy(zero_copy_only=False)
+
+
+def _scalars(batch: Batch, names: list[str], verdict: Verdict) -> Array:
+    data = batch.data
+    held = data.schema.names
+    if held != names:
+        data = data.select(names) if set(held).issuperset(names) else None
+    if data is None or any(kind.id != _FLOAT64.id for kind in data.schema.types):
+        columns = [numbers_of(batch, name, verdict) for name in names]
+        # Unchecked, since whole numbers past 2**53 are features like any other, to a float's precision.
+        columns = [c if c.type == _FLOAT64 else c.cast(_FLOAT64, safe=False) for c in columns]
+        data = pa.RecordBatch.from_arrays(columns, names=names)
+    return data.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+
+
+def _vectors(batch: Batch, vector: Analysed, dtype: np.dtype, verdict: Verdict) -> Array:
+    column, n, length = batch.column(vector.name), len(batch), vector.width
+    if pa.types.is_null(column.type):
+        column = pa.nulls(n, pa.list_(_FLOAT64))
+    if not is_list(column.type) or not (
+        is_number(column.type.value_type) or column.type.value_type == pa.null()
+    ):
+        raise PCAError(f"Column {vector.name!r} of {batch.origin.name} holds {column.type}, not vectors.")
+    lengths = pc.list_value_length(column).fill_null(-1).to_numpy()
+    fits = lengths == length
+    note(verdict, Failure(vector.name, MISSING), lengths < 0)
+    note(verdict, Failure(vector.name, f"does not have {length:,} values"), ~fits & (lengths >= 0))
+    values = (column if fits.all() else column.filter(pa.array(fits))).flatten()
+    values = values.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
+    if fits.all():
+        return values.reshape(n, length)
+    x = np.full((n, length), np.nan, dtype)
+    x[fits] = values.reshape(-1, length)
+    return x
+
+
+def _indicators(batch: Batch, name: str, levels: tuple[str, ...]) -> Array:
+    """One 1 a row. A level that the fit never saw is none of the known ones: all 0."""
+    text = levels_of(batch, name)
+    codes = pc.index_in(text, pa.array(levels, text.type)).fill_null(-1).to_numpy()
+    x = (np.arange(len(levels))[:, None] == codes).T.astype(np.float64)
+    x[mask(text.is_null())] = np.nan
+    return x

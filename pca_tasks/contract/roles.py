@@ -1,0 +1,257 @@
+"""Gives each column its role, and the reason for it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pca_tasks.contract.layout import Analysed, Layout, numbers_of
+from pca_tasks.errors import PCAError, quoted, suggestion
+from pca_tasks.settings import Settings
+from pca_tasks.sources import MAX_COLUMNS
+from pca_tasks.sources.columns import Column, is_list, match_names
+from pca_tasks.sources.dataset import Dataset
+from pca_tasks.sources.numbers import is_number
+
+
+@dataclass(frozen=True)
+class Roles:
+    layout: Layout
+    weights: str | None
+    carried: tuple[pa.Field, ...]
+    written: tuple[pa.Field, ...]  # what a rejected row keeps: all that is not excluded
+    excluded: tuple[str, ...]
+    reasons: dict[str, str]  # for each column that is not analysed, why
+
+
+def fit_roles(
+    dataset: Dataset,
+    settings: Settings,
+    *,
+    as_text: Collection[str],
+    dropped: Collection[str],
+    empty: Collection[str],
+) -> Roles:
+    """Roles for a fit. The contract calls `as_text` text and filters `dropped` out; `empty` has no values."""
+    columns = dataset.columns
+    excluded = {*_select(settings.exclude, columns, "exclude"), *dropped}
+    kept = None if settings.keep is None else _select(settings.keep, columns, "keep")
+    categorical = _select(settings.categorical, columns, "categorical")
+    weights = _select([settings.weights] if settings.weights else None, columns, "weights")
+    if len(weights) > 1:
+        raise PCAError(f"weights must name one column, but matches {quoted(weights)}.")
+    named = _select(settings.features, columns, "features")
+
+    reasons = {}
+    for name, column in columns.items():
+        if name in excluded:
+            if any(asked.get(name) for asked in (named, categorical, weights, kept or {})):
+                raise PCAError(f"Column {name!r} is both asked for and excluded. Choose one.")
+            reasons[name] = "excluded"
+        elif name in categorical or named.get(name):
+            if column.is_empty or name in empty:
+                raise PCAError(f"Column {name!r} of {dataset.name} has no values, so it cannot be analysed.")
+        elif name in weights:
+            reasons[name] = "row weights"
+        elif settings.features is not None and name not in named:
+            reasons[name] = "not in features"
+        elif name not in named and kept is not None and name in kept:
+            reasons[name] = "in keep"
+        elif name in empty or column.is_empty:
+            reasons[name] = "no values"
+        elif name in as_text:
+            reasons[name] = "text, by the contract"
+        elif reason := _why_not_a_feature(column, dataset, by_glob=name in named):
+            reasons[name] = reason
+
+    chosen = [name for name in dict.fromkeys([*named, *columns]) if name not in reasons]
+    if not chosen:
+        found = ", ".join(f"{name!r} ({reason})" for name, reason in list(reasons.items())[:5])
+        raise PCAError(
+            f"{dataset.name} has no numeric column to analyse. It has {found}. Name some in features."
+        )
+    _require_everywhere([*chosen, *weights], dataset)
+    analysed = tuple(
+        Analysed(name, levels=()) if name in categorical else _as_feature(columns[name], dataset)
+        for name in chosen
+    )
+    layout = Layout(analysed, settings.normalize, settings.missing == "mean")
+    if len(layout.features) > MAX_COLUMNS:
+        raise PCAError(
+            f"{dataset.name} has {len(layout.features):,} features, above the limit of {MAX_COLUMNS:,}."
+        )
+    layout = replace(layout, float32=layout.is_one_vector and columns[chosen[0]].is_float32)
+    return _roles(dataset, layout, next(iter(weights), None), kept, excluded, reasons, as_text)
+
+
+def scoring_roles(
+    dataset: Dataset,
+    settings: Settings,
+    layout: Layout,
+    *,
+    excluded_at_fit: Sequence[str],
+    as_text: Collection[str],
+    dropped: Collection[str],
+) -> Roles:
+    """Roles for scoring: the model's features, matched by name. What the fit excluded stays excluded."""
+    columns = dataset.columns
+    layout = layout.renamed(match_features(layout, columns, dataset.name))
+    _require_everywhere(layout.names, dataset)
+    for name in layout.names:
+        _refuse_unclear(columns[name], dataset, "")
+    kept = None if settings.keep is None else _select(settings.keep, columns, "keep")
+    remembered = _select(excluded_at_fit, columns, None).keys() - (kept or {}).keys()
+    excluded = {*_select(settings.exclude, columns, "exclude"), *remembered, *dropped}
+    layout = replace(
+        layout,
+        fills_gaps=layout.fills_gaps if settings.missing is None else settings.missing == "mean",
+        float32=layout.float32 and columns[layout.names[0]].is_float32,
+    )
+    if layout.fills_gaps and layout.normalize:
+        raise PCAError('This model normalizes whole rows, which rules out missing="mean".')
+    analysed = set(layout.names)
+    reasons = {
+        name: "excluded" if name in excluded else "not in the model"
+        for name in columns
+        if name not in analysed
+    }
+    return _roles(dataset, layout, None, kept, excluded, reasons, as_text)
+
+
+def match_features(layout: Layout, available: Iterable[str], owner: str) -> dict[str, str]:
+    """The column that holds each of a model's features."""
+    found = match_names(layout.names, available)
+    if len(found) < len(layout.names):
+        lost = [name for name in layout.names if name not in found]
+        raise PCAError(f"{owner} lacks {quoted(lost)}, which the model needs.")
+    return found
+
+
+def _roles(
+    dataset: Dataset,
+    layout: Layout,
+    weights: str | None,
+    kept: Collection[str] | None,
+    excluded: Collection[str],
+    reasons: dict[str, str],
+    as_text: Collection[str],
+) -> Roles:
+    written = tuple(
+        pa.field(name, pa.string() if name in as_text and column.untyped else column.type)
+        for name, column in dataset.columns.items()
+        if name not in excluded
+    )
+    carried = tuple(field for field in written if field.name in (reasons if kept is None else kept))
+    return Roles(
+        layout, weights, carried, written, tuple(n for n in dataset.columns if n in excluded), reasons
+    )
+
+
+def _select(patterns: Sequence[str] | None, names: Collection[str], option: str | None) -> dict[str, bool]:
+    """The columns that names and globs select, in their order; True for those that are named outright."""
+    found = match_names(patterns or (), names)
+    selected: dict[str, bool] = {}
+    for pattern in patterns or ():
+        if pattern in found:
+            selected[found[pattern]] = True
+            continue
+        matches = [name for name in names if fnmatchcase(name, pattern)]
+        if not matches and option:
+            hint = suggestion(pattern, names) or f" The columns are {quoted(names, 8)}."
+            raise PCAError(f"{option} names {pattern!r}, but no column matches.{hint}")
+        for name in matches:
+            selected.setdefault(name, False)
+    return selected
+
+
+def _why_not_a_feature(column: Column, dataset: Dataset, *, by_glob: bool) -> str | None:
+    if column.label and not (by_glob and column.holds_numbers):
+        return column.label
+    if column.is_vector:
+        whole = all(pa.types.is_integer(kind.value_type) for kind in column.types)
+        return "list of whole numbers" if whole and not by_glob else None
+    _refuse_unclear(column, dataset, " If it is no feature, list it in keep or exclude.")
+    if column.holds_numbers:
+        return "identifier" if not by_glob and _is_identifier(column, dataset) else None
+    partly = [kind for kind in column.types if is_number(kind.value_type if is_list(kind) else kind)]
+    if partly and not column.untyped:
+        other = next(kind for kind in column.types if kind != partly[0])
+        if not column.has_text or is_list(partly[0]):
+            raise PCAError(
+                f"Column {column.name!r} of {dataset.name} is {partly[0]} in some places and {other} in others. "
+                "Give it one type, or list it in keep or exclude."
+            )
+    if column.has_text:
+        tally = column.tally
+        if tally.numbers > tally.words:
+            return "digits with leading zeros, or too many" if tally.is_code else "digits stored as text"
+        return "text"
+    kind = column.type
+    return (
+        "boolean"
+        if pa.types.is_boolean(kind)
+        else "date or time"
+        if pa.types.is_temporal(kind)
+        else "not numeric"
+    )
+
+
+def _is_identifier(column: Column, dataset: Dataset) -> bool:
+    if not column.named_like_an_id:
+        return False
+    if all(map(pa.types.is_integer, column.types)):
+        return True
+    # pandas stores whole numbers as floats once one of them is missing.
+    values = numbers_of(dataset.head([column.name]), column.name, {}).cast(pa.float64(), safe=False)
+    return not pc.any(pc.greater(values, pc.floor(values))).as_py()
+
+
+def _refuse_unclear(column: Column, dataset: Dataset, way_out: str) -> None:
+    tally = column.tally
+    if tally.unclear and 2 * tally.unclear + tally.numbers >= tally.words:
+        raise PCAError(
+            f"Column {column.name!r} of {dataset.name} has numbers such as 1,234, where the comma may mark "
+            f'decimals or thousands. Set decimal to "," or ".".{way_out}'
+        )
+    if 2 * tally.symbols > tally.numbers + tally.words:
+        raise PCAError(
+            f"Column {column.name!r} of {dataset.name} has numbers with a currency sign, a percent sign or "
+            f"another decimal mark than the rest. Save them as plain numbers.{way_out}"
+        )
+
+
+def _require_everywhere(names: Iterable[str], dataset: Dataset) -> None:
+    for name in names:
+        if lacking := dataset.columns[name].absent_from:
+            raise PCAError(
+                f"{lacking} lacks column {name!r}, which other files have. Add it, or leave it out of features."
+            )
+
+
+def _as_feature(column: Column, dataset: Dataset) -> Analysed:
+    _refuse_unclear(column, dataset, "")
+    if column.is_vector:
+        return Analysed(column.name, _usual_length(column, dataset))
+    if column.tally.words and not column.tally.numbers:
+        raise PCAError(
+            f"Column {column.name!r} of {dataset.name} holds text, not numbers. "
+            "To analyse it as a category, list it in categorical."
+        )
+    return Analysed(column.name)
+
+
+def _usual_length(column: Column, dataset: Dataset) -> int:
+    if len(column.types) == 1 and pa.types.is_fixed_size_list(column.type) and column.type.list_size:
+        return column.type.list_size
+    for piece in dataset.pieces(dataset.inputs[-1:]) + dataset.pieces(dataset.inputs[:1]):
+        for batch in piece.batches([column.name], 256):
+            vectors = batch.column(column.name)
+            lengths = Counter(
+                filter(None, pc.list_value_length(vectors).to_pylist() if is_list(vectors.type) else ())
+            )
+            if lengths:
+                return lengths.most_common(1)[0][0]
+    raise PCAError(f"Column {column.name!r} of {dataset.name} has no vectors. List it in keep or exclude.")

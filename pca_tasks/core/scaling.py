@@ -1,0 +1,96 @@
+"""Centres and scales from moments, and the matrix whose eigenvectors are the components."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pca_tasks.core import Array
+from pca_tasks.core.moments import Moments
+from pca_tasks.errors import PCAError, quoted
+
+_ROUNDING = 4 * np.finfo(np.float64).eps
+_SMALLEST_SQUARE = 1e-300
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Turns rows into z = (x − center) / scale. All arrays have one entry per feature."""
+
+    method: str
+    center: Array
+    scale: Array
+    mean: Array  # also what a missing cell is filled with
+    deviation: Array  # in the feature's own unit; 0 where it is constant
+    spread: Array  # the variance of z; for "uncentered" its mean square
+    is_level: Array  # the feature marks one level of a categorical column
+
+    @property
+    def constant(self) -> Array:
+        return self.deviation == 0
+
+    def apply(self, x: Array, *, overwrite: bool = False) -> Array:
+        """z, in the float type of x."""
+        center = self.center.astype(x.dtype)
+        z = np.subtract(x, center, out=x if overwrite and x.flags.writeable else None)
+        if x.dtype == np.float32:
+            rounded_away = self.center - center
+            if (np.abs(rounded_away) > 1e-7 * np.sqrt(self.spread) * self.scale).any():
+                z -= rounded_away.astype(x.dtype)
+        if self.method not in ("center", "uncentered"):
+            z *= (1 / self.scale).astype(x.dtype)
+        return z
+
+    def fill(self, x: Array, *, overwrite: bool = False) -> Array:
+        """The rows with the training mean in their gaps."""
+        absent = np.isnan(x)
+        if absent.any():
+            x = x if overwrite and x.flags.writeable else x.copy(order="K")
+            np.copyto(x, self.mean.astype(x.dtype), where=absent)
+        return x
+
+
+def is_constant(moments: Moments) -> Array:
+    """Which columns vary by no more than rounding, judged against their own size."""
+    size = np.fmax(np.abs(moments.low), np.abs(moments.high))
+    return ~(moments.high - moments.low > _ROUNDING * size)
+
+
+def check_magnitudes(moments: Moments, features: Sequence[str]) -> None:
+    """Refuse columns whose squares do not fit in a float."""
+    variance = moments.variance
+    unfit = ~np.isfinite(variance) | (~is_constant(moments) & (variance < _SMALLEST_SQUARE))
+    if unfit.any():
+        names = quoted(features[i] for i in np.flatnonzero(unfit))
+        raise PCAError(f"The values of {names} are too large or too small to square. Change their unit.")
+
+
+def fit_scaler(moments: Moments, method: str, is_level: Array) -> Scaler:
+    """Centres and scales by one of the five methods."""
+    mean, constant = np.nan_to_num(moments.mean), is_constant(moments)
+    variance = np.where(constant, 0, moments.variance)
+    deviation = np.sqrt(variance)
+    per_row = moments.weight / moments.dof
+    scale = {
+        "zscore": deviation,
+        "minmax": moments.high - moments.low,
+        "pareto": np.sqrt(deviation),
+    }.get(method, np.ones_like(mean))
+    # FAMD divides a level's indicator by the root of its share. `per_row` keeps that in balance with
+    # z-scores that divide by n − 1.
+    scale = np.where(is_level, np.sqrt(np.abs(mean) * per_row), scale)
+    scale = np.where(constant, 1.0, scale)
+    if method == "uncentered":
+        spread = variance + mean**2 * per_row
+        return Scaler(method, np.zeros_like(mean), scale, mean, deviation, spread, is_level)
+    return Scaler(method, mean, scale, mean, deviation, variance / scale**2, is_level)
+
+
+def scaled_covariance(moments: Moments, scaler: Scaler) -> Array:
+    """zᵀz over the degrees of freedom, d × d."""
+    factor = np.where(scaler.constant, 0, 1 / scaler.scale)
+    matrix = moments.cross * (factor / moments.dof)
+    matrix *= factor[:, None]
+    if scaler.method == "uncentered":
+        matrix += np.outer(scaler.mean * (moments.weight / moments.dof), scaler.mean)
+    return matrix

@@ -1,0 +1,68 @@
+"""The errors users see, and the phrases their messages share."""
+
+import difflib
+import importlib
+import re
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import Any
+
+
+class PCAError(Exception):
+    """An expected failure. The message names the file, column or option, and what to do."""
+
+
+class ChecksFailed(PCAError):
+    """Too many rows failed their checks; nothing was published."""
+
+    failed_checks: Sequence[dict[str, Any]] = ()  # each with a column, a problem and a count of rows
+
+
+class DriftDetected(PCAError):
+    """A batch departs from the model and `on_drift="fail"`; nothing was published."""
+
+    record: Any = None  # what run.json would have held
+
+
+def count(number: int, noun: str) -> str:
+    """`count(1200, "row")` is "1,200 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def quoted(names: Iterable[str], most: int = 5) -> str:
+    """Names for a message: quoted, so that control characters stay inert, and cut short."""
+    listed = list(names)
+    shown = ", ".join(repr(shorten(name, 80)) for name in listed[:most])
+    return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+
+
+def shorten(text: str, most: int) -> str:
+    """Cut from the middle, since long names tend to differ at their ends."""
+    half = (most - 1) // 2
+    return text if len(text) <= most else f"{text[: most - 1 - half]}…{text[-half:]}"
+
+
+def printable(text: str) -> str:
+    """The text on one line, with control characters spelt out."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e]", lambda found: repr(found[0])[1:-1], text)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence offering the closest known name, or nothing."""
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def without_secrets(text: str) -> str:
+    """The text with user, password and query cut from every URL in it."""
+    text = re.sub(r"(?<=://)[^/\s:@]*:\S*@", "", text)
+    text = re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*", r"\1", text)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise PCAError(f"This needs {module}. Install prefect-pca with its [{extra}] extra.") from None

@@ -1,0 +1,26 @@
+"""Where the work on splits runs: threads here, or the workers of a Dask cluster."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Executor(Protocol):
+    """Results always come, and merge, in the order of the items, so an answer can be repeated."""
+
+    workers: int
+    shares_memory: bool
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]: ...
+
+    def reduce(
+        self,
+        function: Callable[[T], R],
+        items: Iterable[T],
+        merge: Callable[[R, R], R],
+        done: Callable[[T], None],
+    ) -> R:
+        """Merge the results of at least one item, calling `done` with each item that is finished."""
+        ...

@@ -1,0 +1,120 @@
+"""The same work on a Dask cluster. Results are merged on the workers, in a tree."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import reduce
+from typing import Any
+
+from pca_tasks.errors import PCAError, import_extra, without_secrets
+from pca_tasks.executors import R, T
+from pca_tasks.executors.cores import blas_threads
+
+_FAN_IN = 8
+
+# Set by the orchestration layer, to the client of a flow's DaskTaskRunner.
+handed_client: ContextVar[Any] = ContextVar("handed_client", default=None)
+
+
+class Dask:
+    shares_memory = False
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self.workers = max(1, sum(client.nthreads().values()))
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        job = self._send(function)
+        pending: deque[Any] = deque()
+        try:
+            for item in items:
+                pending.append(self._client.submit(_call, job, item, pure=False))
+                if len(pending) >= 4 * self.workers:
+                    yield _result(pending.popleft())
+            while pending:
+                yield _result(pending.popleft())
+        finally:
+            self._client.cancel(list(pending))
+
+    def reduce(
+        self,
+        function: Callable[[T], R],
+        items: Iterable[T],
+        merge: Callable[[R, R], R],
+        done: Callable[[T], None],
+    ) -> R:
+        from distributed import wait
+
+        job, listed = self._send(function), list(items)
+        groups = [listed[i : i + _FAN_IN] for i in range(0, len(listed), _FAN_IN)]
+        # Only these merges are held, so a worker drops each result once it is merged.
+        firsts = deque(
+            self._merge(merge, [self._client.submit(_call, job, item, pure=False) for item in group])
+            for group in groups
+        )
+        level = list(firsts)
+        while len(level) > 1:
+            level = [self._merge(merge, level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
+        for group in groups:
+            wait(firsts.popleft())
+            for item in group:
+                done(item)
+        return _result(level[0])
+
+    def _send(self, function: Callable[..., Any]) -> Any:
+        # As a task, not scattered data: the scheduler can then rebuild it when a worker dies.
+        return self._client.submit(_Job(function), pure=False, key=None)
+
+    def _merge(self, merge: Callable[[R, R], R], futures: list[Any]) -> Any:
+        return self._client.submit(reduce, merge, futures, pure=False, priority=1)
+
+
+class _Job:
+    """Carries a function to the cluster once, rather than with every item."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self) -> "_Job":
+        return self
+
+
+@contextmanager
+def cluster(address: str | None, workers: int) -> Iterator[Dask]:
+    """The cluster at `address`; else the one handed in, or that this process belongs to; else a local one."""
+    distributed = import_extra("distributed", "dask")
+    if address is None and handed_client.get() is not None:
+        yield Dask(handed_client.get())
+        return
+    with _connect(distributed, address, workers) as client:
+        yield Dask(client)
+
+
+def _connect(distributed: Any, address: str | None, workers: int) -> Any:
+    if address is not None:
+        try:
+            return distributed.Client(address, set_as_default=False)
+        except (OSError, ValueError):
+            raise PCAError(f"No Dask scheduler answers at {without_secrets(address)}.") from None
+    try:
+        distributed.get_worker()
+    except ValueError:
+        return distributed.Client(
+            n_workers=workers, threads_per_worker=1, dashboard_address=None, set_as_default=False
+        )
+    return distributed.worker_client()  # gives up this task's thread, or a one-thread cluster would block
+
+
+def _call(job: _Job, item: Any) -> Any:
+    with blas_threads(1):
+        return job.function(item)
+
+
+def _result(future: Any) -> Any:
+    from distributed import KilledWorker
+
+    try:
+        return future.result()
+    except KilledWorker:
+        raise PCAError("Dask workers keep dying on one split. Check their logs and their memory.") from None

@@ -1,0 +1,53 @@
+"""A thread per split. Arrow and BLAS release the interpreter lock, so threads scale."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import reduce
+from itertools import chain, islice
+
+from pca_tasks.executors import R, T
+from pca_tasks.executors.cores import blas_threads
+
+
+class Threads:
+    shares_memory = True
+
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Items are drawn only a little ahead of the results, which keeps memory flat."""
+        rest = iter(items)
+        first = list(islice(rest, 2))
+        with blas_threads(1):
+            if len(first) < 2 or self.workers == 1:
+                yield from map(function, chain(first, rest))
+                return
+            pool = ThreadPoolExecutor(self.workers, thread_name_prefix="pca")
+            pending: deque[Future[R]] = deque(pool.submit(function, item) for item in first)
+            first.clear()
+            try:
+                for item in rest:
+                    pending.append(pool.submit(function, item))
+                    if len(pending) >= 2 * self.workers:
+                        yield pending.popleft().result()
+                while pending:
+                    yield pending.popleft().result()
+            finally:
+                # Wait, so that no thread writes into a folder that the caller is about to clear.
+                pool.shutdown(cancel_futures=True)
+
+    def reduce(
+        self,
+        function: Callable[[T], R],
+        items: Iterable[T],
+        merge: Callable[[R, R], R],
+        done: Callable[[T], None],
+    ) -> R:
+        def results() -> Iterator[R]:
+            for item, result in self.map(lambda item: (item, function(item)), items):
+                done(item)
+                yield result
+
+        return reduce(merge, results())

@@ -1,0 +1,32 @@
+"""A model as a scikit-learn transformer."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from pca_tasks.core import Array
+
+
+class FittedPCA(TransformerMixin, BaseEstimator):
+    """Stays as it was fitted: a Pipeline's `fit` trains only the steps around it."""
+
+    def __init__(self, model: Any, columns: list[str]) -> None:
+        self.model, self.columns = model, columns
+        self.components_ = model.components
+        self.explained_variance_ = model.explained_variance
+        self.explained_variance_ratio_ = model.explained_variance_ratio
+        self.n_components_, self.n_features_in_ = model.components.shape
+        self.feature_names_in_ = np.array(columns, object)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        return self
+
+    def transform(self, X: Any) -> Array:
+        return np.asarray(self.model.transform(X))
+
+    def inverse_transform(self, X: Any) -> Array:
+        return self.model.inverse_transform(np.asarray(X))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        return np.array([f"pc{number}" for number in range(1, self.n_components_ + 1)], object)

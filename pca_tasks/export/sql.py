@@ -1,0 +1,172 @@
+"""A model as one SQL query. sqlglot spells each name, literal and cast for the dialect."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sqlglot import Dialect, exp
+
+from pca_tasks.contract.layout import Analysed, Layout
+from pca_tasks.core import Array
+from pca_tasks.core.fitted import Fitted
+from pca_tasks.errors import PCAError, quoted
+
+DIALECTS = ("duckdb", "postgres", "sqlite", "snowflake", "bigquery", "spark")
+_DBT_REFERENCE = re.compile(r"""\{\{\s*(ref|source)\([\w\s,.='"-]+\)\s*\}\}""")
+_TABLE_PART = r'[\w$-]+|"[^"]+"|`[^`]+`'
+_FINITE = "1e308"  # NaN is not below it in any dialect
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    values: list[str]  # an expression for each feature
+    scorable: str  # a condition on the row
+
+
+def to_sql(fitted: Fitted, layout: Layout, table: str, dialect: str, *, statistics: bool) -> str:
+    """A row that `transform` cannot score gets NULL.
+
+    No dialect can name a column it has just computed, or drop one from `*`, so each step is a
+    subquery that only adds columns.
+    """
+    dialect = {"postgresql": "postgres"}.get(dialect.lower(), dialect.lower())
+    if dialect not in DIALECTS:
+        raise PCAError(f"There is no dialect {dialect!r}. Choose from {', '.join(DIALECTS)}.")
+    inputs = _inputs(fitted, layout, dialect)
+    scaler, values = fitted.scaler, inputs.values
+    squared_length = _sum([f"{v} * {v}" for v in values]) if layout.normalize else ""
+    centred = [f"({v} - {_number(c)})" if c else v for v, c in zip(values, scaler.center, strict=True)]
+
+    def score(weights: Array) -> str:
+        weights = weights / scaler.scale
+        if layout.normalize:  # the length comes out of the sum, or each term would repeat it
+            return f"{_dot(values, weights)} / SQRT({squared_length}) - {_number(weights @ scaler.center)}"
+        return _dot(centred, weights)
+
+    scorable = f"{inputs.scorable} AND {squared_length} > 0" if layout.normalize else inputs.scorable
+    scores = [score(weights) for weights in fitted.projection.T]
+    query = _select([f"CASE WHEN {scorable}\n    THEN {scores[0]} END AS pc1"], _table(table, dialect))
+    if fitted.k > 1:
+        rest = [f"{_where_scored(text)} AS pc{number}" for number, text in enumerate(scores[1:], 2)]
+        query = _select(rest, f"(\n{query}\n)")
+    if statistics:
+        query = _select(_statistics(fitted, values, centred, squared_length), f"(\n{query}\n)")
+    if _DBT_REFERENCE.fullmatch(table) and re.search(r"\{[{%#]", query.replace(table, "")):
+        raise PCAError(
+            "A name or level in the model holds {{, {% or {#, which dbt would run as Jinja. Rename it."
+        )
+    return query
+
+
+def _statistics(fitted: Fitted, values: list[str], centred: list[str], squared_length: str) -> list[str]:
+    scaler, turn = fitted.scaler, fitted.basis.turn
+    back = (np.eye(fitted.k) if turn is None else np.linalg.inv(turn)) * fitted.score_unit[:, None]
+    principal = [
+        f"POWER({_dot([f's.{name}' for name in fitted.score_names], weights)}, 2)" for weights in back.T
+    ]
+    inverse = 1 / scaler.scale**2
+    if squared_length:
+        total = (
+            f"{_dot([f'{v} * {v}' for v in values], inverse)} / {squared_length}"
+            f" - {_dot(values, 2 * scaler.center * inverse)} / SQRT({squared_length}) + {_number(scaler.center**2 @ inverse)}"
+        )
+    else:
+        total = _dot([f"POWER({z}, 2)" for z in centred], inverse)
+    spe = "0e0" if fitted.k == len(values) else f"ABS({total} - {_sum(principal)})"
+    return [f"{_dot(principal, 1 / fitted.basis.eigenvalues)} AS pca_t2", f"{_where_scored(spe)} AS pca_spe"]
+
+
+def _inputs(fitted: Fitted, layout: Layout, dialect: str) -> _Inputs:
+    values: list[str] = []
+    required: list[str] = []
+    observed: list[str] = []
+    for column, span in zip(layout.columns, layout.spans, strict=True):
+        if dialect == "bigquery" and re.search(r'[!"$()*,./;?@\[\\\]^`{}~]', column.name):
+            raise PCAError(
+                f"BigQuery allows no column named {quoted([column.name])}. Rename it, and fit again."
+            )
+        cell = exp.Column(this=exp.to_identifier(column.name, quoted=True), table=exp.to_identifier("s"))
+        if column.length is not None:
+            required.append(_has_length(cell, column, dialect))
+        for raw, mean in zip(_cells(cell, column, dialect), fitted.scaler.mean[span], strict=True):
+            value = f"COALESCE({_without_nan(raw, dialect)}, {_number(mean)})" if layout.fills_gaps else raw
+            values.append(value)
+            required.append(f"ABS({value}) < {_FINITE}")
+            observed.append(f"ABS({raw}) < {_FINITE}")
+    if layout.fills_gaps:
+        required.append(_balanced(observed, "OR"))
+    return _Inputs(values, _balanced(required, "AND"))
+
+
+def _cells(cell: exp.Column, column: Analysed, dialect: str) -> list[str]:
+    if column.levels is not None:
+        text = exp.cast(cell, "text").sql(dialect)
+        tests = [f"{text} = {exp.Literal.string(level).sql(dialect)}" for level in column.levels]
+        return [f"(CASE WHEN {test} THEN 1e0 WHEN {text} IS NOT NULL THEN 0e0 END)" for test in tests]
+    if column.length is None:
+        return [exp.cast(cell, "double").sql(dialect)]
+    name = cell.sql(dialect)
+    first = 1 if dialect in ("duckdb", "postgres") else 0
+    place = {"bigquery": "[SAFE_OFFSET({})]"}.get(dialect, "[{}]")
+    double = exp.DataType.build("double").sql(dialect)
+    return [f"CAST({name}{place.format(first + i)} AS {double})" for i in range(column.length)]
+
+
+def _has_length(cell: exp.Column, column: Analysed, dialect: str) -> str:
+    if dialect == "sqlite":
+        raise PCAError(f"SQLite has no arrays, so it cannot score the vector column {quoted([column.name])}.")
+    return f"{exp.ArraySize(this=cell).sql(dialect)} = {column.length}"
+
+
+def _without_nan(value: str, dialect: str) -> str:
+    if dialect == "sqlite":  # it stores NaN as NULL
+        return value
+    if dialect == "bigquery":  # the one dialect in which NaN is not equal to itself
+        return f"IF(IS_NAN({value}), NULL, {value})"
+    return f"NULLIF({value}, {exp.cast(exp.Literal.string('NaN'), 'double').sql(dialect)})"
+
+
+def _table(table: str, dialect: str) -> str:
+    """A dbt reference as it is; a dotted name as the dialect reads it; anything else as one quoted name."""
+    if _DBT_REFERENCE.fullmatch(table):
+        return table
+    if not re.fullmatch(rf"({_TABLE_PART})(\.({_TABLE_PART})){{0,2}}", table):
+        return exp.to_identifier(table, quoted=True).sql(dialect)
+    parts = []
+    for part in re.findall(_TABLE_PART, table):
+        is_quoted = part[0] in '"`'
+        name = exp.to_identifier(part[1:-1] if is_quoted else part, quoted=is_quoted)
+        if dialect in ("postgres", "snowflake"):  # where quoting would stop the case from folding
+            name = Dialect.get_or_raise(dialect).normalize_identifier(name)
+        parts.append(name.sql(dialect, identify=True))
+    return ".".join(parts)
+
+
+def _select(columns: Sequence[str], source: str) -> str:
+    return "SELECT s.*,\n  " + ",\n  ".join(columns) + f"\nFROM {source} AS s"
+
+
+def _where_scored(value: str) -> str:
+    return f"CASE WHEN s.pc1 IS NOT NULL THEN {value} END"
+
+
+def _number(value: float) -> str:
+    """With an exponent, so that it is read as a double and not as a decimal."""
+    text = np.format_float_scientific(value, trim="-")
+    return f"({text})" if text.startswith("-") else text
+
+
+def _dot(terms: Sequence[str], weights: Array) -> str:
+    return _sum([f"{term} * {_number(w)}" for term, w in zip(terms, weights, strict=True) if w] or ["0e0"])
+
+
+def _sum(terms: Sequence[str]) -> str:
+    return _balanced(terms, "+")
+
+
+def _balanced(terms: Sequence[str], operator: str) -> str:
+    """Engines limit the depth of an expression, and a plain chain is as deep as it is long."""
+    while len(terms) > 16:
+        terms = [_balanced(terms[i : i + 16], operator) for i in range(0, len(terms), 16)]
+    return f"({f' {operator} '.join(terms)})"

@@ -1,0 +1,1 @@
+"""The steps as Prefect tasks and flows, with their artifacts and events."""

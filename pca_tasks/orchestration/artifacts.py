@@ -1,0 +1,122 @@
+"""What a run tells Prefect. None of it is worth failing a run for, so a fault here only warns."""
+
+import hashlib
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from uuid import UUID
+
+from prefect import artifacts, runtime
+from prefect.events import emit_event
+from prefect.logging import get_run_logger
+
+from pca_tasks.errors import ChecksFailed, without_secrets
+from pca_tasks.executors.progress import listening
+from pca_tasks.pipeline.results import Written
+from pca_tasks.report.blocks import Table
+from pca_tasks.report.markdown import escape, markdown
+from pca_tasks.report.story import checks_table, loadings_table, run_story
+from pca_tasks.store.run_file import FailedCheck, RunFile
+
+DRIFT_EVENT = "pca.drift.detected"
+_PROGRESS_SECONDS = 2.0
+
+
+@contextmanager
+def _only_warning(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        get_run_logger().warning(
+            "Could not send %s to Prefect (%s). The run goes on.", what, type(error).__name__
+        )
+
+
+def key(name: str) -> str:
+    """One key for each deployment, or else each flow, so that a key's history is one job's timeline."""
+    owner = "/".join(filter(None, [runtime.flow_run.flow_name, runtime.deployment.name])) or "tasks"
+    slug = re.sub(r"[^a-z0-9]+", "-", owner.lower()).strip("-")[:80]
+    if not owner.isascii():  # the slug alone would not tell such names apart
+        slug += "-" + hashlib.sha256(owner.encode()).hexdigest()[:6]
+    return f"{slug}-{name}".lstrip("-")
+
+
+def publish(written: Written) -> None:
+    """The summary, and the tables of variance, loadings and failed checks."""
+    record, fitted = written.record, written.model.parts.fitted
+    story = run_story(record, fitted, None)
+    get_run_logger().info("%s Written to %s", story.headline, written.path)
+    for note in record.notes:
+        get_run_logger().warning("%s", note)
+    with _only_warning("the summary"):
+        text = f"{markdown(story)}\nOutput: {escape(str(written.path))}\n"
+        artifacts.create_markdown_artifact(text, key("summary"), escape(story.headline))
+    _send_table(
+        story.table("variance"),
+        f"The variance of each component. Together: {fitted.variance_ratio.sum():.1%}.",
+    )
+    _send_table(loadings_table(fitted), "The loadings of the strongest features.")
+    _send_table(
+        checks_table(record.failed_checks),
+        f"{record.rows_rejected:,} of {record.rows_in:,} rows failed checks.",
+    )
+    announce_drift(record)
+
+
+def publish_failure(error: ChecksFailed) -> None:
+    if error.failed_checks:
+        table = checks_table([FailedCheck(**check) for check in error.failed_checks])
+        _send_table(table, escape(without_secrets(str(error).partition("\n")[0])))
+
+
+def announce_drift(record: RunFile) -> None:
+    if not record.drift:
+        return
+    features = [move.feature for move in record.moved]
+    get_run_logger().warning("The data drifted from the model, most in %s.", features[:5])
+    with _only_warning("the drift event"):
+        kind = "refit" if record.fit else "scoring"
+        resource = {
+            "prefect.resource.id": f"pca.model.{record.model_id}",
+            "prefect.resource.name": key("model"),
+            "pca.run": kind,
+        }
+        facts = record.model_dump(
+            include={"run_id", "date", "source", "model_id", "rows_scored", "rows_flagged"}
+        )
+        emit_event(DRIFT_EVENT, resource, payload={**facts, "features": features})
+
+
+@contextmanager
+def progress_artifact(description: str) -> Iterator[None]:
+    """A bar on the run's page that follows the passes within the block."""
+    artifact: UUID | None = None
+    sent = time.monotonic()
+    with _only_warning("progress"):
+        artifact = artifacts.create_progress_artifact(0, description=description)
+
+    def update(step: str, share: float, *, now: bool = False) -> None:
+        nonlocal artifact, sent
+        if artifact is not None and (now or time.monotonic() - sent > _PROGRESS_SECONDS):
+            known, artifact, sent = artifact, None, time.monotonic()
+            with _only_warning("progress"):  # once: after a fault it stops trying
+                artifacts.update_progress_artifact(known, round(100 * share, 1), step)
+                artifact = known
+
+    with listening(update):
+        yield
+    update(description, 1, now=True)
+
+
+def _send_table(table: Table | None, description: str) -> None:
+    if table is None or not table.rows:
+        return
+
+    def plain(value: Any) -> Any:
+        return float(f"{value:.6g}") if isinstance(value, float) else value
+
+    with _only_warning(f"the {table.key} table"):
+        rows = [dict(zip(table.columns, map(plain, row), strict=True)) for row in table.rows]
+        artifacts.create_table_artifact(rows, key(table.key), description)

@@ -1,0 +1,1 @@
+"""The five steps and their order, written once for the flows and for the plain functions."""

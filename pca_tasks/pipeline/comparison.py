@@ -1,0 +1,67 @@
+"""A refit beside the model before it: what changed, and whether the data drifted."""
+
+import datetime as dt
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from pca_tasks.core.basis import similarity, subspace_angle
+from pca_tasks.core.drift import Activity, Drift, assess
+from pca_tasks.core.fitted import Fitted
+from pca_tasks.model import Model
+from pca_tasks.pipeline.dates import dated
+from pca_tasks.pipeline.validation import Data
+from pca_tasks.settings import Settings
+from pca_tasks.sources.location import Location, NotFound
+from pca_tasks.store.output import Output
+from pca_tasks.store.run_file import Change
+
+
+def previous_model(
+    output: Any, settings: Settings, day: dt.date, features: Sequence[str]
+) -> tuple[Model | None, Model | None]:
+    """The model whose k is inherited, and the one to align and compare with. They must share a feature."""
+    last = None
+    if output is not None:
+        with suppress(NotFound):  # its run was deleted by hand
+            folder = Output(Location.of(dated(output, day))).latest_folder()
+            last = folder and Model.load(folder / "model.json")
+    target = last if settings.align_to is None else Model.load(settings.align_to)
+    last, target = (
+        model if model and set(model.features) & set(features) else None for model in (last or target, target)
+    )
+    return last, target
+
+
+def change_since(previous: Fitted, fitted: Fitted) -> Change:
+    before, now = set(previous.features), set(fitted.features)
+    basis = previous.basis_over(fitted.features)
+    return Change(
+        previous_model=previous.id,
+        previous_k=previous.k,
+        similarity=similarity(fitted.basis, basis).tolist(),
+        subspace_angle=subspace_angle(fitted.basis, basis),
+        features_added=[name for name in fitted.features if name not in before],
+        features_removed=[name for name in previous.features if name not in now],
+    )
+
+
+def drift_since(previous: Fitted, data: Data) -> Drift:
+    """Means and spreads come from all the rows, alarms from the sample. A lost feature counts as its old mean."""
+    scaler, moments = previous.scaler, data.moments
+    position = {name: i for i, name in enumerate(data.features)}
+    theirs = np.array([position.get(name, -1) for name in previous.features])
+    mean = (
+        np.where(theirs >= 0, moments.mean[theirs], np.where(scaler.is_level, 0, scaler.mean)) - scaler.center
+    ) / scaler.scale
+    variance = np.where(theirs >= 0, moments.variance[theirs], scaler.deviation**2) / scaler.scale**2
+
+    x = data.sample.rows
+    if list(previous.features) != data.features:
+        x = np.where(theirs >= 0, x[:, theirs], np.where(scaler.is_level, 0, np.nan))
+    found = previous.diagnose(scaler.apply(scaler.fill(x)))
+    causes = np.bincount(found.cause[found.outlier], minlength=len(theirs))
+    n = moments.effective_rows
+    return assess(previous, Activity(n, n * mean, (n - 1) * variance + n * mean**2, len(x), causes))

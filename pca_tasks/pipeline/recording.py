@@ -1,0 +1,80 @@
+"""Gathers what the steps found into a run's record."""
+
+import platform
+import sys
+from collections import Counter
+
+import numpy as np
+
+import pca_tasks
+from pca_tasks.core import Array
+from pca_tasks.core.drift import assess
+from pca_tasks.core.sample import join
+from pca_tasks.pipeline.failures import failed_checks
+from pca_tasks.pipeline.projection import Scores
+from pca_tasks.pipeline.second_pass import Outcome
+from pca_tasks.settings import Settings
+from pca_tasks.store import FORMAT_VERSION
+from pca_tasks.store.run_file import ColumnRoles, InputRecord, RunFile
+
+_MOST_CAUSES = 20
+
+
+def record_of(scores: Scores, outcome: Outcome, settings: Settings, run_id: str, seconds: float) -> RunFile:
+    plan, dataset, fitted = scores.plan, scores.plan.dataset, scores.model.parts.fitted
+    causes = np.zeros(len(fitted.features), int) if outcome.activity is None else outcome.activity.causes
+    if scores.training is None:
+        fit, timings = None, {"open": scores.seconds}
+        drift = assess(fitted, outcome.activity) if outcome.activity else None
+    else:
+        data, findings = scores.training
+        fit, drift, timings = (
+            findings.record,
+            findings.drift,
+            {"validate": data.seconds, "fit": findings.seconds},
+        )
+    return RunFile(
+        format_version=FORMAT_VERSION,
+        run_id=run_id,
+        date=plan.date.isoformat(),
+        source=dataset.name,
+        model_id=fitted.id,
+        rows_in=dataset.rows,
+        rows_scored=outcome.scored,
+        rows_rejected=outcome.rejected,
+        rows_flagged=int(causes.sum()),
+        files_read=sum(item.file is not None and item.name in dataset.read for item in dataset.all_inputs),
+        drift=drift and drift.found,
+        moved=drift.moves if drift else [],
+        causes=dict(
+            Counter({fitted.features[i]: int(causes[i]) for i in np.flatnonzero(causes)}).most_common(
+                _MOST_CAUSES
+            )
+        ),
+        failed_checks=failed_checks(outcome.failures),
+        fit=fit,
+        columns=ColumnRoles(
+            analysed=plan.roles.layout.names,
+            carried=[field.name for field in plan.roles.carried],
+            not_analysed=plan.roles.reasons,
+            constant=[fitted.features[i] for i in np.flatnonzero(fitted.scaler.constant)],
+        ),
+        notes=plan.notes,
+        settings=settings.record(),
+        inputs=[InputRecord(name=i.name, fingerprint=i.fingerprint, rows=i.rows) for i in dataset.all_inputs],
+        versions=_versions(),
+        timings={name: round(spent, 4) for name, spent in {**timings, "write": seconds}.items()},
+    )
+
+
+def plotted_rows(scores: Scores, outcome: Outcome) -> Array | None:
+    """A sample of the rows, in input order, for the report's charts."""
+    if scores.training is not None:
+        return scores.training[0].sample.rows
+    return join(outcome.samples).rows if outcome.samples else None
+
+
+def _versions() -> dict[str, str]:
+    libraries = ("numpy", "scipy", "pandas", "pyarrow", "pandera", "prefect")
+    loaded = {name: str(sys.modules[name].__version__) for name in libraries if name in sys.modules}
+    return {"prefect-pca": pca_tasks.__version__, "python": platform.python_version(), **loaded}

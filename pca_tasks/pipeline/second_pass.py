@@ -1,0 +1,191 @@
+"""Pass 2: check each batch again, project the rows that pass, and set the others aside."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pca_tasks.contract import Failure
+from pca_tasks.contract.checker import Checked, Checker
+from pca_tasks.contract.rejected import rejected_rows, rejected_schema
+from pca_tasks.core import Array
+from pca_tasks.core.drift import Activity
+from pca_tasks.core.fitted import Diagnosis, Fitted
+from pca_tasks.core.sample import Sample
+from pca_tasks.errors import PCAError, quoted
+from pca_tasks.pipeline.first_pass import sample_of
+from pca_tasks.pipeline.plan import Plan
+from pca_tasks.sources.inputs import Input
+from pca_tasks.sources.location import Location
+from pca_tasks.sources.splits import Batch, Reading, Unit
+from pca_tasks.store.parts import ParquetSink, part_name
+
+_ALARMS = [("pca_t2", pa.float64()), ("pca_spe", pa.float64()), ("pca_outlier", pa.bool_())]
+_LABELS = [("pca_cause", pa.string()), ("pca_model", pa.string())]
+
+
+@dataclass
+class Outcome:
+    """What pass 2 found in some rows. The batches are here only where no folder took them."""
+
+    scored: int = 0
+    rejected: int = 0
+    failures: Counter[Failure] = field(default_factory=Counter)
+    activity: Activity | None = None
+    samples: list[Sample] = field(default_factory=list)
+    scores: list[pa.RecordBatch] = field(default_factory=list)
+    rejects: list[pa.RecordBatch] = field(default_factory=list)
+
+    def __add__(self, later: "Outcome") -> "Outcome":
+        """The counts of both, without their batches."""
+        activity = (
+            self.activity + later.activity
+            if self.activity and later.activity
+            else self.activity or later.activity
+        )
+        failures = self.failures + later.failures
+        return Outcome(
+            self.scored + later.scored,
+            self.rejected + later.rejected,
+            failures,
+            activity,
+            self.samples + later.samples,
+        )
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The work on one unit. Without `fitted` it only sets rows aside."""
+
+    checker: Checker
+    carried: tuple[pa.Field, ...]
+    written: tuple[pa.Field, ...]  # none where no row will be rejected
+    fitted: Fitted | None = None
+    vector_type: pa.DataType | None = None  # where the scores go in one column
+    watch_rate: float | None = None  # for rows that the model was not fitted on: their sampling rate
+    scores_folder: Location | None = None
+    rejected_folder: Location | None = None
+
+    @cached_property
+    def scores_schema(self) -> pa.Schema:
+        assert self.fitted is not None
+        if self.vector_type is not None:
+            scores = [("pc", pa.list_(self.vector_type, self.fitted.k))]
+        else:
+            scores = [(name, pa.float64()) for name in self.fitted.score_names]
+        added = pa.schema([*scores, *_ALARMS, *_LABELS])
+        # SQL engines do not tell PC1 from pc1.
+        if clashes := [field.name for field in self.carried if field.name.lower() in added.names]:
+            raise PCAError(
+                f"The source's {quoted(clashes)} would clash with the scores. Rename it, or list it in exclude."
+            )
+        return pa.schema([*self.carried, *added])
+
+    @cached_property
+    def rejected_schema(self) -> pa.Schema:
+        return rejected_schema(self.written)
+
+    @cached_property
+    def _feature_names(self) -> pa.Array:
+        assert self.fitted is not None
+        return pa.array(self.fitted.features, pa.string())
+
+    def __call__(self, unit: Unit) -> Outcome:
+        outcome = Outcome()
+        with ExitStack() as stack:
+            scores: Any = outcome.scores
+            rejects: Any = outcome.rejects
+            if self.scores_folder:
+                scores = stack.enter_context(
+                    ParquetSink(self.scores_folder / part_name(unit.number), self.scores_schema)
+                )
+            if self.rejected_folder and self.written:
+                rejects = stack.enter_context(
+                    ParquetSink(self.rejected_folder / part_name(unit.number), self.rejected_schema)
+                )
+            for batch in unit:
+                checked = self.checker(batch)
+                if checked.verdict:
+                    outcome.rejected += len(batch) - len(checked.x)
+                    outcome.failures.update(checked.counts())
+                    rejects.append(rejected_rows(batch, checked.verdict, self.written, self.rejected_schema))
+                if self.fitted is not None and len(checked.x):
+                    scores.append(self._score(self.fitted, batch, checked, outcome))
+        return outcome
+
+    def _score(self, fitted: Fitted, batch: Batch, checked: Checked, outcome: Outcome) -> pa.RecordBatch:
+        n, d = checked.x.shape
+        if self.watch_rate is not None:
+            outcome.samples += sample_of(batch, checked, self.watch_rate)
+        with np.errstate(over="ignore", invalid="ignore"):
+            z = checked.scaled(fitted.scaler)
+            sums = squares = np.zeros(d)
+            if self.watch_rate is not None:
+                sums, squares = sums + np.ones(n, z.dtype) @ z, squares + np.einsum("ij,ij->j", z, z)
+        found = fitted.diagnose(z)
+        activity = Activity(n, sums, squares, n, np.bincount(found.cause[found.outlier], minlength=d))
+        outcome.activity = activity if outcome.activity is None else outcome.activity + activity
+        outcome.scored += n
+
+        rows = None if checked.good is None else pa.array(np.flatnonzero(checked.good))
+        carried = [batch.conformed(wanted, rows) for wanted in self.carried]
+        return pa.RecordBatch.from_arrays(
+            [*carried, *self._columns(fitted, found)], schema=self.scores_schema
+        )
+
+    def _columns(self, fitted: Fitted, found: Diagnosis) -> list[pa.Array]:
+        if self.vector_type is not None:
+            flat = _arrow(
+                found.scores.astype(self.vector_type.to_pandas_dtype(), order="C", copy=False).ravel()
+            )
+            scores = [pa.FixedSizeListArray.from_arrays(flat, fitted.k)]
+        else:
+            scores = [_arrow(column) for column in np.ascontiguousarray(found.scores.T)]
+        cause = self._feature_names.take(pa.array(found.cause, mask=~found.outlier))
+        alarms = [_arrow(found.t2), _arrow(found.spe), pa.array(found.outlier)]
+        return [*scores, *alarms, cause, pa.repeat(fitted.id, len(cause))]
+
+
+def setting_aside(plan: Plan) -> tuple[Projection, Reading]:
+    return Projection(plan.checker, (), plan.roles.written), plan.reading(*plan.roles.written)
+
+
+def write_rejected(plan: Plan, folder: Location) -> None:
+    job, reading = setting_aside(plan)
+    plan.passes.reduce("Setting rows aside", replace(job, rejected_folder=folder), reading)
+
+
+def rejected_batches(
+    plan: Plan, inputs: Sequence[Input] | None = None
+) -> Iterator[tuple[str, pa.RecordBatch]]:
+    """Rejected rows in order, with the name of their input."""
+    job, reading = setting_aside(plan)
+    for name, outcome in plan.passes.map(
+        "Setting rows aside", job, reading, inputs, per_input=True, small=True
+    ):
+        yield from ((name, batch) for batch in outcome.rejects)
+
+
+def rejected_frame(plan: Plan) -> pd.DataFrame:
+    batches = [batch for _, batch in rejected_batches(plan)]
+    return to_frame(pa.Table.from_batches(batches, rejected_schema(plan.roles.written)))
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """As pandas, with whole numbers kept whole beside a null: floats would round a long id."""
+    frame = table.to_pandas(ignore_metadata=True)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_integer(column.type) and column.null_count:
+            dtype = pd.api.types.pandas_dtype(str(column.type).replace("uint", "UInt").replace("int", "Int"))
+            frame[name] = column.to_pandas(types_mapper={column.type: dtype}.get)
+    return frame
+
+
+def _arrow(values: Array) -> pa.Array:
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])

@@ -1,0 +1,39 @@
+"""A story as Markdown for Prefect: aggregates only, with charts as data URIs."""
+
+import base64
+import re
+
+from pca_tasks.report.blocks import Chart, Story, Table
+from pca_tasks.report.svg import standalone
+
+_MOST_ROWS = 20
+
+
+def escape(text: str) -> str:
+    """Text that no Markdown renderer takes for markup, a link or a formula."""
+    text = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"@|:(?=//)|(?<=www)\.", lambda found: f"&#{ord(found[0])};", text)
+
+
+def markdown(story: Story) -> str:
+    parts = [f"**{escape(story.headline)}**", escape(story.subtitle)]
+    for section in story.sections:
+        blocks = [block for block in section.blocks if isinstance(block, Table | Chart)]
+        if not section.shows_rows and (blocks or not section.blocks):
+            parts += [f"### {section.title}", escape(section.lead)]
+            parts += [_table(block) if isinstance(block, Table) else _image(block) for block in blocks]
+    return "\n\n".join(parts) + "\n"
+
+
+def _table(table: Table) -> str:
+    rows = [[escape(cell) for cell in row] for row in table.cells()[:_MOST_ROWS]]
+    lines = [table.columns, ["--:" if spec else ":--" for spec in table.formats], *rows]
+    more = table.more + len(table.rows) - len(rows)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + (f"\n\nand {more:,} more" if more else "")
+
+
+def _image(chart: Chart) -> str:
+    return (
+        f"![{chart.key}](data:image/svg+xml;base64,{base64.b64encode(standalone(chart).encode()).decode()})"
+    )

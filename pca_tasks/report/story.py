@@ -1,0 +1,271 @@
+"""Tells a run: the answer first, then what lies behind it. Every part is bounded in size."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pca_tasks.core import Array
+from pca_tasks.core.fitted import Diagnosis, Fitted
+from pca_tasks.errors import count
+from pca_tasks.report import charts
+from pca_tasks.report.blocks import Section, Story, Table, label
+from pca_tasks.settings import Settings
+from pca_tasks.store.run_file import FailedCheck, FitRecord, RunFile
+
+_MOST_ROWS = 50
+_PLOTTED_ROWS = 1_500
+_HOW = {"shifted": "its mean moved", "stuck": "it stopped varying", "alarms": "it causes alarms"}
+
+
+def model_story(fitted: Fitted) -> Story:
+    headline = f"{_kept(fitted)}, fitted on {count(fitted.n_rows, 'row')}."
+    sections = [_variance(fitted, None), _loadings(fitted), _drivers(fitted)]
+    return Story("PCA model", fitted.id, headline, [], sections)
+
+
+def run_story(record: RunFile, fitted: Fitted, sample: Array | None) -> Story:
+    found = None
+    if sample is not None:
+        rows = sample[:: -(-len(sample) // _PLOTTED_ROWS)]
+        found = fitted.diagnose(fitted.scaler.apply(fitted.scaler.fill(rows)))
+    sections = [
+        _drift(record),
+        _variance(fitted, record.fit),
+        _drivers(fitted),
+        _loadings(fitted),
+        _biplot(fitted, found),
+        _alarms(record, fitted),
+        _control(fitted, found),
+        _failed_checks(record),
+        _change(record.fit, fitted),
+        _recall(record.fit, fitted),
+        _columns(record),
+        _provenance(record),
+    ]
+    figures = [(f"{record.rows_in:,}", "rows in"), (f"{record.rows_rejected:,}", "rejected")]
+    figures += [(f"{record.rows_flagged:,}", "flagged")] if record.rows_scored else []
+    figures += [(f"{fitted.k:,}", "components"), (f"{fitted.variance_ratio.sum():.1%}", "variance kept")]
+    return Story(
+        "PCA fit" if record.fit else "PCA scoring run",
+        f"{label(record.source, 120)} · {record.date}",
+        headline(record, fitted),
+        figures,
+        [section for section in sections if section],
+        alarming=bool(record.drift),
+    )
+
+
+def headline(record: RunFile, fitted: Fitted) -> str:
+    rejected = f"{record.rows_rejected:,} rejected" if record.rows_rejected else "none rejected"
+    if record.fit:
+        answer = f"{_kept(fitted)}, from {count(record.rows_in, 'row')} ({rejected})."
+    else:
+        flagged = f"{record.rows_flagged:,} flagged"
+        answer = f"Scored {record.rows_scored:,} of {count(record.rows_in, 'row')} ({rejected}, {flagged}); {_kept(fitted)}."
+    if record.drift:
+        return f"{answer} The data drifted, most in {names((move.feature for move in record.moved), 3)}."
+    return answer if record.drift is None else f"{answer} No drift."
+
+
+def names(items: Iterable[str], most: int) -> str:
+    listed = list(items)
+    shown = ", ".join(label(name, 40) for name in listed[:most])
+    return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+
+
+def checks_table(checks: Sequence[FailedCheck]) -> Table:
+    rows = [
+        [label(check.column or "(row)"), label(check.problem, 120), check.rows]
+        for check in checks[:_MOST_ROWS]
+    ]
+    return Table("failed-checks", ["column", "check", "rows"], ["", "", ","], rows, len(checks) - len(rows))
+
+
+def loadings_table(fitted: Fitted) -> Table:
+    loadings = fitted.loadings[:, :20]
+    chosen = charts.strongest_features(loadings, 200)
+    rows = [[label(fitted.features[i]), *loadings[i].tolist()] for i in chosen]
+    columns = ["feature", *fitted.score_names[:20]]
+    return Table("loadings", columns, ["", *[".3g"] * loadings.shape[1]], rows, len(loadings) - len(rows))
+
+
+def _kept(fitted: Fitted) -> str:
+    verb = "keeps" if fitted.k == 1 else "keep"
+    share = fitted.variance_ratio.sum()
+    return f"{count(fitted.k, 'component')} {verb} {share:.1%} of the variance of {count(len(fitted.features), 'feature')}"
+
+
+def _bounded(key: str, columns: list[str], formats: list[str], rows: Sequence[Sequence[Any]]) -> Table:
+    return Table(key, columns, formats, rows[:_MOST_ROWS], max(len(rows) - _MOST_ROWS, 0))
+
+
+def _drift(record: RunFile) -> Section | None:
+    if not record.drift:
+        return None
+    rows = [
+        [label(move.feature), _HOW[move.how], move.shift, move.spread, move.alarms] for move in record.moved
+    ]
+    table = Table(
+        "drift", ["feature", "what happened", "shift", "spread", "alarms"], ["", "", "+.3g", ".3g", ","], rows
+    )
+    against = "the last fit's data" if record.fit else "the training data"
+    return Section(
+        "Drift", f"Against {against}: shift is in standard deviations, and spread is their ratio.", [table]
+    )
+
+
+def _variance(fitted: Fitted, fit: FitRecord | None) -> Section:
+    share = fitted.variance_ratio
+    rows = list(
+        zip(
+            fitted.score_names,
+            fitted.basis.variance.tolist(),
+            share.tolist(),
+            share.cumsum().tolist(),
+            strict=True,
+        )
+    )
+    table = _bounded("variance", ["component", "variance", "share", "total"], ["", ".4g", ".1%", ".1%"], rows)
+    lead = (
+        f"k = {fitted.k}, set by {fit.rule}." if fit else f"The model keeps {count(fitted.k, 'component')}."
+    )
+    if fit and fit.choices:
+        lead += f" By rule: {', '.join(f'{rule} keeps {k}' for rule, k in fit.choices.items())}."
+    if fitted.basis.turn is not None:
+        lead += " The chart shows the principal axes, and the table the turned components."
+    return Section("Variance", lead, [charts.scree(fitted), table])
+
+
+def _drivers(fitted: Fitted) -> Section:
+    rows = []
+    for name, component in zip(fitted.score_names[:10], fitted.basis.components, strict=False):
+        strongest = np.argsort(-np.abs(component), kind="stable")[:4]
+        strongest = strongest[np.abs(component[strongest]) >= 0.4 * abs(component[strongest[0]])]
+        sides = [[i for i in strongest if component[i] * sign > 0] for sign in (1, -1)]
+        rows.append(
+            [
+                name,
+                *(
+                    ", ".join(f"{label(fitted.features[i], 40)} ({_share(component[i] ** 2)})" for i in side)
+                    for side in sides
+                ),
+            ]
+        )
+    table = Table(
+        "drivers", ["component", "rises with", "falls with"], ["", "", ""], rows, fitted.k - len(rows)
+    )
+    return Section(
+        "What drives each component", "The strongest features, with their share of the component.", [table]
+    )
+
+
+def _share(value: float) -> str:
+    return f"{value:.0%}" if value >= 0.01 else f"{value:.2%}"
+
+
+def _loadings(fitted: Fitted) -> Section:
+    heatmap = charts.loadings_heatmap(fitted)
+    lead = "How far each feature moves with one standard deviation of each score, in scaled units."
+    if heatmap.values.shape != fitted.loadings.shape:
+        lead += f" Shown: the {len(heatmap.rows)} strongest features of the first {count(len(heatmap.columns), 'component')}."
+    return Section("Loadings", lead, [heatmap])
+
+
+def _biplot(fitted: Fitted, found: Diagnosis | None) -> Section | None:
+    if found is None or fitted.k < 2:
+        return None
+    lead = f"{count(len(found.t2), 'row')} on the first two components. Arrows show where the strongest features point."
+    return Section("Biplot", lead, [charts.biplot(fitted, found)], shows_rows=True)
+
+
+def _alarms(record: RunFile, fitted: Fitted) -> Section | None:
+    if not record.rows_scored:
+        return None
+    lead = (
+        f"{count(record.rows_flagged, 'row')} ({record.rows_flagged / record.rows_scored:.1%}) passed the limit of "
+        f"T² ({fitted.limits.t2:.4g}) or SPE ({fitted.limits.spe:.4g}). Chance alone flags about {fitted.alpha * 100:g}% on each."
+    )
+    rows = [[label(name), n, n / record.rows_flagged] for name, n in list(record.causes.items())[:10]]
+    table = Table("causes", ["feature behind the alarm", "rows", "share"], ["", ",", ".0%"], rows)
+    return Section("Alarms", lead, [table] if rows else [])
+
+
+def _control(fitted: Fitted, found: Diagnosis | None) -> Section | None:
+    if found is None:
+        return None
+    blocks = [charts.control("t2", "T²", found.t2, fitted.limits.t2)]
+    if fitted.k < len(fitted.features):
+        blocks.append(charts.control("spe", "SPE", found.spe, fitted.limits.spe))
+    lead = f"T² is a row's distance within the components, and SPE its distance from them. Shown: {count(len(found.t2), 'row')}."
+    return Section("T² and SPE", lead, blocks, shows_rows=True)
+
+
+def _failed_checks(record: RunFile) -> Section:
+    if not record.rows_rejected:
+        return Section("Failed checks", "Every row passed.")
+    lead = (
+        f"{count(record.rows_rejected, 'row')} went to rejected/, with the original cells and every reason."
+    )
+    return Section("Failed checks", lead, [checks_table(record.failed_checks)])
+
+
+def _change(fit: FitRecord | None, fitted: Fitted) -> Section | None:
+    change = fit and fit.change
+    if not change:
+        return None
+    lead = f"The kept subspace is at most {change.subspace_angle:.1f}° from that of model {change.previous_model}."
+    lead += f" k went from {change.previous_k} to {fitted.k}." if change.previous_k != fitted.k else ""
+    lead += f" New features: {names(change.features_added, 8)}." if change.features_added else ""
+    lead += f" Features gone: {names(change.features_removed, 8)}." if change.features_removed else ""
+    rows = list(zip(fitted.score_names, change.similarity, strict=False))
+    return Section(
+        "Since the last fit",
+        lead,
+        [_bounded("similarity", ["component", "cosine with its last self"], ["", ".4f"], rows)],
+    )
+
+
+def _recall(fit: FitRecord | None, fitted: Fitted) -> Section | None:
+    if not fit or not fit.recall:
+        return None
+    rows = [[k, recall, "kept" if k == fitted.k else ""] for k, recall in fit.recall.items()]
+    lead = "Of each row's ten nearest neighbours in a sample, the share that are still its nearest after reduction."
+    return Section(
+        "Recall@10", lead, [Table("recall", ["components", "recall", " "], [",", ".1%", ""], rows)]
+    )
+
+
+def _columns(record: RunFile) -> Section:
+    roles = record.columns
+    carried = set(roles.carried)
+    groups: dict[tuple[str, str], list[str]] = {("analysed", ""): roles.analysed}
+    groups["analysed", "constant, so its loadings are 0"] = roles.constant
+    groups["analysed and carried", "in keep"] = [name for name in roles.analysed if name in carried]
+    for name, reason in roles.not_analysed.items():
+        groups.setdefault(("carried" if name in carried else "left out", reason), []).append(name)
+    rows = [[role, reason, names(members, 20)] for (role, reason), members in groups.items() if members]
+    lead = (
+        " ".join(label(note, 300) for note in record.notes)
+        or "The role of each column, and the reason for it."
+    )
+    return Section("Columns", lead, [Table("columns", ["role", "why", "columns"], ["", "", ""], rows)])
+
+
+def _provenance(record: RunFile) -> Section:
+    defaults = Settings().record()
+    options = [
+        [name, names(value, 20) if isinstance(value, list) else label(str(value), 200)]
+        for name, value in record.settings.items()
+        if value != defaults.get(name)
+    ]
+    inputs = [[label(item.name, 200), item.rows] for item in record.inputs]
+    versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
+    lead = f"Run {record.run_id} with model {record.model_id} took {sum(record.timings.values()):.2f} s, on {versions}."
+    tables = [_bounded("settings", ["option", "value"], ["", ""], options)] if options else []
+    return Section(
+        "Settings and inputs",
+        lead,
+        [*tables, _bounded("inputs", ["input", "rows"], ["", ","], inputs)],
+        folded=True,
+    )

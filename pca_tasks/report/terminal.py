@@ -1,0 +1,46 @@
+"""The short form of a story, for the terminal."""
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from pca_tasks.report.blocks import Story, Table
+
+_MOST_ROWS = 12
+_BAR_WIDTH = 24
+
+
+def summary(story: Story, facts: list[tuple[str, str]]) -> Group:
+    """Every cell is Text, so that rich reads no markup in a user's names."""
+    parts: list[RenderableType] = [Text(story.headline, style="bold red" if story.alarming else "bold"), ""]
+    columns = story.table("columns")
+    roles = (
+        [(role, f"{names} ({why})" if why else names) for role, why, names in columns.rows] if columns else []
+    )
+    grid = RichTable.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in [*roles, *facts]:
+        grid.add_row(Text(name), Text(value))
+    parts.append(grid)
+    for key in ("drift", "failed-checks", "variance", "recall"):
+        if table := story.table(key):
+            parts += ["", _table(table)]
+    return Group(*parts)
+
+
+def _table(table: Table) -> RichTable:
+    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim")
+    for name, spec in zip(table.columns, table.formats, strict=True):
+        shown.add_column(name, justify="right" if spec else "left", overflow="fold")
+    for row, cells in zip(table.rows, table.cells()[:_MOST_ROWS], strict=False):
+        bar = []
+        if table.key == "variance":
+            bar = [
+                Text("█" * max(1, round(_BAR_WIDTH * row[2] / max(r[2] for r in table.rows))), style="blue")
+            ]
+        shown.add_row(*map(Text, cells), *bar)
+    if more := table.more + max(len(table.rows) - _MOST_ROWS, 0):
+        shown.add_row(Text(f"and {more:,} more", style="dim"))
+    return shown

@@ -1,0 +1,192 @@
+"""One set of columns from inputs that differ in types, order and spelling."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from pca_tasks.errors import PCAError, quoted
+from pca_tasks.sources import MAX_COLUMNS
+from pca_tasks.sources.numbers import Tally, is_number, is_text, parse_numbers
+
+HEAD_ROWS = 1_000
+_ID_NAME = re.compile(
+    r"(?i:^(id|index|idx|level_\d+|row[ _]?(no|num|number)|pca_row|unnamed: ?\d+|__index_level_\d+__|)$"
+    r"|[\s_.\-]id$|^id[\s_.\-]|^(row|user|customer|account|order|product|item|session|device)id$)"
+    r"|[a-z\d](Id|ID)$"
+)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What is known of some rows without reading them again."""
+
+    name: str
+    rows: int
+    schema: pa.Schema
+    tallies: Mapping[str, Tally] = field(default_factory=dict)
+    untyped: bool = False  # from a format in which everything is text
+
+
+@dataclass
+class Column:
+    name: str
+    types: list[pa.DataType] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    untyped: bool = False
+    absent_from: str | None = None  # an input that lacks it
+    label: str | None = None  # "pandas index" or "partition key"
+
+    @property
+    def type(self) -> pa.DataType:
+        """A type that holds every input's cells."""
+        return common_type(self.types, self.name)
+
+    @property
+    def named_like_an_id(self) -> bool:
+        return bool(_ID_NAME.search(self.name.strip()))
+
+    @property
+    def has_text(self) -> bool:
+        return any(map(is_text, self.types))
+
+    @property
+    def holds_numbers(self) -> bool:
+        if not self.has_text:
+            return bool(self.types) and all(map(is_number, self.types))
+        tally = self.tally
+        # Digits that their writer typed as text are codes, unless a stray word is what made them text.
+        declared = not self.untyped and all(map(is_text, self.types))
+        return tally.is_numeric and (not declared or tally.fractions > 0 or tally.words > 0)
+
+    @property
+    def is_vector(self) -> bool:
+        return bool(self.types) and all(is_list(kind) and is_number(kind.value_type) for kind in self.types)
+
+    @property
+    def is_float32(self) -> bool:
+        """Whether it holds vectors of no more than single precision."""
+        return self.is_vector and all(kind.value_type in (pa.float32(), pa.float16()) for kind in self.types)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.types or (self.untyped and self.has_text and not any(self.tally))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def plain_name(name: str) -> str:
+    """A name without the differences that people do not mean."""
+    return " ".join(name.split()).casefold()
+
+
+def match_names(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
+    """For each wanted name the available one: the same, or else the only one that differs in case or spaces."""
+    wanted, available = list(wanted), set(available)
+    found = {name: name for name in wanted if name in available}
+    lost = [name for name in wanted if name not in available]
+    if lost:
+        spare: dict[str, list[str]] = {}
+        for name in available - found.keys():
+            spare.setdefault(plain_name(name), []).append(name)
+        claims = Counter(map(plain_name, lost))
+        for name in lost:
+            candidates = spare.get(plain_name(name), [])
+            if len(candidates) == 1 and claims[plain_name(name)] == 1:
+                found[name] = candidates[0]
+    return found
+
+
+def check_names(names: Sequence[str], owner: str) -> None:
+    if len(names) > MAX_COLUMNS:
+        raise PCAError(f"{owner} has {len(names):,} columns, above the limit of {MAX_COLUMNS:,}.")
+    if len(set(names)) < len(names):
+        twice = [name for name, times in Counter(names).items() if times > 1]
+        raise PCAError(f"{owner} has more than one column named {quoted(twice)}. Rename one.")
+
+
+def pandas_index(schema: pa.Schema) -> list[str]:
+    """The columns that pandas saved its index in."""
+    try:
+        saved = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
+    except (KeyError, ValueError, TypeError):
+        return []
+    return [name for name in saved if isinstance(name, str)]
+
+
+def tally_of_typed_text(text: pa.Array | pa.ChunkedArray) -> Tally:
+    """Most text columns show in their first rows that they hold no numbers, and are spared the rest."""
+
+    def tally(cells: pa.Array | pa.ChunkedArray) -> Tally:
+        return parse_numbers(cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells).tally
+
+    head = tally(text[:HEAD_ROWS])
+    return tally(text) if len(text) > HEAD_ROWS and (head.is_numeric or not any(head)) else head
+
+
+def unify(inputs: Sequence[Sequence[Survey]]) -> tuple[dict[str, Column], list[dict[str, str]]]:
+    """The columns of all inputs, and for each input how it spells those that it spells differently."""
+    columns: dict[str, Column] = {}
+    spellings: list[dict[str, str]] = []
+    with_text: set[str] = set()
+    previous: Sequence[Survey] = ()
+    for surveys in inputs:
+        if len(surveys) == len(previous) == 1 and surveys[0].schema.equals(previous[0].schema):
+            spellings.append(spellings[-1])  # thousands of files usually share one schema
+            continue
+        names = dict.fromkeys(name for survey in surveys for name in survey.schema.names)
+        matched = match_names(columns, names)
+        ours = {theirs: name for name, theirs in matched.items()}
+        for name in columns.keys() - matched.keys():
+            columns[name].absent_from = columns[name].absent_from or surveys[0].name
+        for name in names:
+            if name not in ours:
+                columns[name] = Column(name, absent_from=inputs[0][0].name if previous else None)
+        for survey in surveys:
+            for name, kind in zip(survey.schema.names, survey.schema.types, strict=True):
+                column = columns[ours.get(name, name)]
+                column.untyped |= survey.untyped
+                if kind not in column.types and not pa.types.is_null(kind):
+                    column.types.append(kind)
+                    if is_text(kind):
+                        with_text.add(column.name)
+        spellings.append({name: theirs for name, theirs in matched.items() if name != theirs})
+        previous = surveys
+    for name in with_text:
+        for surveys, spelling in zip(inputs, spellings, strict=True):
+            for survey in surveys:
+                columns[name].tally = columns[name].tally.plus(_tally(survey, spelling.get(name, name)))
+    return columns, spellings
+
+
+def common_type(types: Sequence[pa.DataType], name: str) -> pa.DataType:
+    # Views cannot be filtered, and a dictionary differs from batch to batch.
+    plain = [pa.large_string() if pa.types.is_string_view(kind) else kind for kind in types]
+    plain = [pa.large_binary() if pa.types.is_binary_view(kind) else kind for kind in plain]
+    if len(plain) <= 1:
+        return plain[0] if plain else pa.null()
+    plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in plain]
+    if all(map(pa.types.is_integer, plain)) and pa.uint64() in plain:
+        return pa.decimal128(20, 0)
+    if all(map(is_list, plain)):
+        return pa.large_list(common_type([kind.value_type for kind in plain], name))
+    try:
+        return pa.unify_schemas([pa.schema([(name, kind)]) for kind in plain], promote_options="permissive")[
+            0
+        ].type
+    except pa.ArrowException:
+        return pa.string()
+
+
+def _tally(survey: Survey, name: str) -> Tally:
+    if name in survey.tallies:
+        return survey.tallies[name]
+    position = survey.schema.get_field_index(name)
+    if position < 0 or not is_number(kind := survey.schema.field(position).type):
+        return Tally()
+    return Tally(numbers=survey.rows, fractions=0 if pa.types.is_integer(kind) else survey.rows)

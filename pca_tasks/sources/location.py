@@ -1,0 +1,287 @@
+"""A path on local disk or in object storage, with retries and errors that hold no credentials."""
+
+import errno
+import io
+import os
+import posixpath
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+
+from pca_tasks.errors import PCAError, import_extra, shorten, without_secrets
+from pca_tasks.sources.owner import is_abandoned, new_mark
+
+R = TypeVar("R")
+
+RETRY_DELAYS = (0.2, 1.0, 4.0)
+DAY = 86_400
+_PASSING = {errno.EIO, errno.EBUSY, errno.EAGAIN, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO)}
+# Errors of storage clients that are optional, so are known here only by name.
+_PASSING_NAMES = {"ConnectionError", "TimeoutError", "HTTPClientError", "ClientConnectionError"}
+_PASSING_NAMES |= {"ClientPayloadError", "IncompleteReadError"}
+
+
+class NotFound(PCAError):
+    """A location does not exist."""
+
+
+class Stat(NamedTuple):
+    size: int
+    version: str  # changes whenever the content does
+    modified: float
+    is_folder: bool
+
+
+@dataclass(frozen=True)
+class Location:
+    path: str = field(repr=False)
+    fs: Any = field(default=None, repr=False)  # an fsspec file system; None for local disk
+    prefix: str = ""
+
+    @classmethod
+    def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
+        if isinstance(where, Location):
+            return where
+        if not isinstance(where, str | os.PathLike) or not str(where):
+            raise PCAError(f"Expected a path or URL, not {type(where).__name__ if where else 'nothing'}.")
+        text = os.fspath(where).removeprefix("file://")
+        if "://" not in text:
+            return cls(os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/"))
+        scheme, shown = text.split("://")[0], without_secrets(text)
+        if scheme in ("s3", "s3a", "gs", "gcs") and shown != text:
+            raise PCAError(f"The URL of {shown} holds credentials. Put them in the environment instead.")
+        if scheme in ("s3", "s3a"):
+            import_extra("s3fs", "s3")
+        from fsspec.core import url_to_fs
+
+        try:
+            fs, path = url_to_fs(text, use_listings_cache=False)
+        except Exception as error:
+            raise PCAError(f"Cannot open {shown}: {_scrub(error, text)}") from None
+        if "://" in path:
+            return cls(path, fs)
+        return cls(path.rstrip("/"), fs, shown.rstrip("/").removesuffix(path.rstrip("/")))
+
+    def __str__(self) -> str:
+        return without_secrets(self.prefix + self.path) if self.fs else self.path
+
+    def __truediv__(self, name: str) -> "Location":
+        return self.at(f"{self.path.rstrip('/')}/{name}")
+
+    def at(self, path: str) -> "Location":
+        return Location(path, self.fs, self.prefix)
+
+    @property
+    def is_local(self) -> bool:
+        return self.fs is None
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(str(self))
+
+    @property
+    def parent(self) -> "Location":
+        return self.at(posixpath.dirname(self.path))
+
+    @property
+    def real(self) -> str:
+        """A name that is the same however the location was reached."""
+        return os.path.realpath(self.path).replace(os.sep, "/") if self.is_local else str(self)
+
+    def attempt(self, verb: str, action: Callable[[], R]) -> R:
+        """Run a storage call, again after a passing fault, and put any failure in plain words."""
+        delays = iter(RETRY_DELAYS)
+        while True:
+            try:
+                return action()
+            except PCAError:
+                raise
+            except (FileNotFoundError, NotADirectoryError):
+                raise NotFound(f"Cannot {verb} {self}: there is no such file, folder or bucket.") from None
+            except Exception as error:
+                delay = next(delays, None) if _is_passing(error) else None
+                if delay is None:
+                    raise self.failure(verb, error) from None
+                time.sleep(delay)
+
+    def failure(self, verb: str, error: Exception) -> PCAError:
+        return PCAError(f"Cannot {verb} {self}: {_scrub(error, self.path)}")
+
+    def stat(self) -> Stat | None:
+        def look() -> Stat:
+            return local_stat(os.stat(self.path)) if self.is_local else remote_stat(self.fs.info(self.path))
+
+        try:
+            return self.attempt("read", look)
+        except NotFound:
+            return None
+
+    def children(self) -> dict[str, Stat]:
+        """What the folder holds, by name; nothing if it is absent."""
+
+        def look() -> dict[str, Stat]:
+            if not self.is_local:
+                found = {info["name"].rstrip("/"): info for info in self.fs.ls(self.path, detail=True)}
+                return {posixpath.basename(p): remote_stat(i) for p, i in found.items() if p != self.path}
+            stats = {}
+            for entry in os.scandir(self.path):
+                with suppress(FileNotFoundError):  # removed since it was listed
+                    stats[entry.name] = local_stat(entry.stat())
+            return stats
+
+        try:
+            return self.attempt("list", look)
+        except NotFound:
+            return {}
+
+    def names(self) -> list[str]:
+        """The names in the folder, which on disk is much quicker than `children`."""
+        if self.is_local and os.path.isdir(self.path):
+            return self.attempt("list", lambda: os.listdir(self.path))
+        return list(self.children())
+
+    def read(self, start: int = 0, end: int | None = None) -> bytes:
+        def fetch() -> bytes:
+            if self.is_local:
+                with open(self.path, "rb") as file:
+                    file.seek(start)
+                    return file.read(-1 if end is None else end - start)
+            if end is None:
+                return self.fs.cat_file(self.path, start or None)
+            data = self.fs.cat_file(self.path, start, end) if end > start else b""
+            return data if len(data) <= end - start else data[start:end]  # a server that ignores ranges
+
+        return self.attempt("read", fetch)
+
+    def open(self, size: int) -> pa.NativeFile:
+        """For random access. Remote reads are retried range by range."""
+        if self.is_local:
+            return self.attempt("read", lambda: pa.OSFile(self.path))
+        return pa.PythonFile(_Ranges(self, size), mode="r")
+
+    @contextmanager
+    def local_copy(self) -> Iterator[str]:
+        if self.is_local:
+            yield self.path
+            return
+        with _scratch_file() as path:
+            self.attempt("read", lambda: self.fs.get_file(self.path, path))
+            yield path
+
+    @contextmanager
+    def replacing(self) -> Iterator[str]:
+        """A local path to write to. It becomes this file, whole, if the block ends well."""
+        folder = self.parent.path if self.is_local else None
+        try:
+            if folder:
+                os.makedirs(folder, exist_ok=True)
+            with _scratch_file(folder) as path:
+                yield path
+                if folder:
+                    os.replace(path, self.path)
+                else:
+                    self.attempt("write", lambda: self.fs.put_file(path, self.path))
+        except OSError as error:
+            raise self.failure("write", error) from None
+
+    def write(self, data: bytes | pa.Buffer) -> None:
+        if self.is_local:
+            with self.replacing() as path, open(path, "wb") as file:
+                file.write(data)
+        else:
+            self.attempt("write", lambda: self.fs.pipe_file(self.path, bytes(data)))
+
+    def remove(self) -> None:
+        """Delete this file or folder, if it exists."""
+
+        def delete() -> None:
+            if not self.is_local:
+                self.fs.rm(self.fs.find(self.path) or self.path)
+            elif os.path.isdir(self.path) and not os.path.islink(self.path):
+                shutil.rmtree(self.path, ignore_errors=True)  # another run may be clearing it too
+            else:
+                os.unlink(self.path)
+
+        with suppress(NotFound):
+            self.attempt("delete", delete)
+
+    def clear_leftovers(self) -> None:
+        """Delete the temporary files and folders that dead processes left in this folder."""
+        with suppress(PCAError):
+            for name in self.names():
+                stat = (self / name).stat() if name.startswith(".pca-") else None
+                if stat and is_abandoned(name, stat.modified, DAY):
+                    (self / name).remove()
+
+
+def local_stat(stat: os.stat_result) -> Stat:
+    # The change time catches a rewrite that restores the modification time.
+    version = f"{stat.st_mtime_ns}-{stat.st_ctime_ns}"
+    return Stat(stat.st_size, version, stat.st_mtime, stat.st_mode & 0o170000 == 0o040000)
+
+
+def remote_stat(info: dict[str, Any]) -> Stat:
+    def first(*keys: str) -> Any:
+        return next((info[key] for key in keys if info.get(key)), None)
+
+    when = first("LastModified", "last_modified", "mtime", "Last-Modified", "created")
+    modified = when.timestamp() if hasattr(when, "timestamp") else when
+    version = str(first("ETag", "etag") or modified).strip('"')
+    known = isinstance(modified, int | float)
+    return Stat(
+        info.get("size") or 0, version, modified if known else time.time(), info["type"] == "directory"
+    )
+
+
+@contextmanager
+def _scratch_file(folder: str | None = None) -> Iterator[str]:
+    path = os.path.join(folder or tempfile.gettempdir(), f".{new_mark()}.tmp")
+    try:
+        yield path
+    finally:
+        with suppress(OSError):
+            os.unlink(path)
+
+
+def _is_passing(error: Exception) -> bool:
+    names = {kind.__name__ for kind in type(error).__mro__}
+    status = getattr(error, "status", None)
+    return (
+        bool(names & _PASSING_NAMES) or getattr(error, "errno", None) in _PASSING or status in (500, 502, 503)
+    )
+
+
+def _scrub(error: Exception, url: str) -> str:
+    text = without_secrets(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+    known = [value for key, value in os.environ.items() if key.startswith(("AWS_ACCESS", "AWS_SE"))]
+    with suppress(ValueError):
+        known += [urlsplit(url).password or "", urlsplit(url).query]
+    for secret in known:
+        if len(secret) >= 4:
+            text = text.replace(secret, "***")
+    return shorten(text, 300).rstrip(".") + "."
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, location: Location, size: int) -> None:
+        self._location, self._size, self._position = location, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        end = self._size if size < 0 else min(self._position + size, self._size)
+        data = self._location.read(self._position, end)
+        self._position += len(data)
+        return data

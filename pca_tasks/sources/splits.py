@@ -1,0 +1,198 @@
+"""Splits, the batches they yield, and how they are grouped into units of work."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import pyarrow as pa
+
+from pca_tasks.errors import PCAError
+from pca_tasks.executors import Executor
+
+_MIN_UNIT_CELLS, _MAX_UNIT_CELLS = 1_000_000, 16_000_000
+_SHARED_UNIT_CELLS = 4_000_000
+
+
+class Split(Protocol):
+    """Consecutive rows of one input that can be read on their own."""
+
+    @property
+    def rows(self) -> int: ...
+
+    def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        """Batches of those of the named columns that the split has."""
+        ...
+
+
+@dataclass(frozen=True)
+class TableSplit:
+    table: pa.Table
+
+    @property
+    def rows(self) -> int:
+        return self.table.num_rows
+
+    def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        table = self.table.select(present(names, self.table.schema))
+        for start in range(0, self.rows, batch_rows):
+            yield from table.slice(start, batch_rows).combine_chunks().to_batches()
+
+
+def present(names: Sequence[str], schema: pa.Schema) -> list[str]:
+    """The names that the schema has; failing that its first, since a batch needs a column to have rows."""
+    known = set(schema.names)
+    return [name for name in names if name in known] or schema.names[:1]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The input that rows come from."""
+
+    name: str
+    start: int = 0  # rows of the source before it
+    partition: Mapping[str, str | None] = field(default_factory=dict)
+    spelling: Mapping[str, str] = field(default_factory=dict)  # the source's names → this input's
+
+    @property
+    def salt(self) -> int:
+        """Varies the sampled rows from file to file, and stays put when the source is moved."""
+        return zlib.crc32(repr((self.name.rpartition("/")[2], dict(self.partition))).encode())
+
+
+@dataclass(frozen=True)
+class Batch:
+    data: pa.RecordBatch
+    origin: Origin
+    first_row: int  # within the input
+    decimal: str | None = None  # for numbers that are still text
+
+    def __len__(self) -> int:
+        return self.data.num_rows
+
+    def column(self, name: str) -> pa.Array:
+        """The column as the input has it; a partition key's value; or nulls where the input lacks it."""
+        position = self.data.schema.get_field_index(name)
+        if position >= 0:
+            return self.data.column(position)
+        value = self.origin.partition.get(name)
+        return pa.nulls(len(self)) if value is None else pa.repeat(value, len(self))
+
+    def conformed(self, wanted: pa.Field, rows: pa.Array | None = None) -> pa.Array:
+        """The column, or some rows of it, in the type that the whole source shares."""
+        column = self.column(wanted.name)
+        if column.type in (pa.string_view(), pa.binary_view()):
+            column = column.cast(wanted.type)
+        if rows is not None:
+            column = column.take(rows)
+        try:
+            return column if column.type == wanted.type else column.cast(wanted.type)
+        except pa.ArrowException:
+            raise PCAError(
+                f"Column {wanted.name!r} of {self.origin.name} is {column.type}, and does not fit the other "
+                f"files' {wanted.type} without loss. Give it one type, or list it in exclude."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A split, and its place in the source."""
+
+    split: Split
+    origin: Origin
+    first_row: int
+    decimal: str | None = None
+
+    def batches(self, names: Sequence[str], batch_rows: int) -> Iterator[Batch]:
+        spelling, row = self.origin.spelling, self.first_row
+        ours = {theirs: name for name, theirs in spelling.items()}
+        for data in self.split.read([spelling.get(name, name) for name in names], batch_rows):
+            if ours:
+                data = data.rename_columns([ours.get(name, name) for name in data.schema.names])
+            if data.num_rows:
+                yield Batch(data, self.origin, row, self.decimal)
+                row += data.num_rows
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a pass reads of each row."""
+
+    names: tuple[str, ...]
+    width: int  # cells in a row, counting each element of a vector
+
+    @property
+    def batch_rows(self) -> int:
+        """About a cache's worth, but long enough that a wide batch repays its d × d result."""
+        by_cache = min(1_600_000 // self.width, 65_536)
+        return max(by_cache, min(8 * self.width, 8_000_000 // self.width), 1)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What one call on one worker handles."""
+
+    number: int
+    pieces: tuple[Piece, ...]
+    reading: Reading
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.split.rows for piece in self.pieces)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for piece in self.pieces:
+            yield from piece.batches(self.reading.names, self.reading.batch_rows)
+
+
+def units(
+    pieces: Sequence[Piece],
+    reading: Reading,
+    executor: Executor,
+    *,
+    per_input: bool = False,
+    small: bool = False,
+) -> Iterator[Unit]:
+    """Group small pieces, and share out those too big for one thread, so that every worker has work.
+
+    With `per_input` no unit spans two inputs. `small` is for results that grow with the rows.
+    """
+    total = sum(piece.split.rows for piece in pieces)
+    cells = min(max(total * reading.width // (8 * executor.workers), _MIN_UNIT_CELLS), _MAX_UNIT_CELLS)
+    rows = max(cells // reading.width, reading.batch_rows)
+    can_share = executor.shares_memory and executor.workers > 1
+    too_big = max(total // (2 * executor.workers) + total // 50, 2 * rows) if can_share else total
+    if small and executor.shares_memory:
+        too_big = min(too_big, 2 * _MAX_UNIT_CELLS // reading.width)
+
+    def groups() -> Iterator[list[Piece]]:
+        group: list[Piece] = []
+        held = 0
+        for piece in pieces:
+            if group and (held + piece.split.rows > rows or (per_input and piece.origin != group[0].origin)):
+                yield group
+                group, held = [], 0
+            if piece.split.rows > too_big:
+                yield from _shared(piece, reading)
+            else:
+                group.append(piece)
+                held += piece.split.rows
+        if group:
+            yield group
+
+    return (Unit(number, tuple(group), reading) for number, group in enumerate(groups()))
+
+
+def _shared(piece: Piece, reading: Reading) -> Iterator[list[Piece]]:
+    """Decode here, in order, and hand the batches to the workers."""
+    group: list[Piece] = []
+    origin = replace(piece.origin, spelling={})
+    for batch in piece.batches(reading.names, reading.batch_rows):
+        group.append(
+            Piece(TableSplit(pa.Table.from_batches([batch.data])), origin, batch.first_row, piece.decimal)
+        )
+        if (len(group) + 1) * reading.batch_rows * reading.width > _SHARED_UNIT_CELLS:
+            yield group
+            group = []
+    if group:
+        yield group

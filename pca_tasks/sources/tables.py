@@ -1,0 +1,181 @@
+"""Tables and arrays that are already in memory, and Arrow streams."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pca_tasks.errors import PCAError
+from pca_tasks.sources.columns import check_names, tally_of_typed_text
+from pca_tasks.sources.numbers import Tally, is_text
+
+_CHUNK_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Named columns in memory. NumPy ones become Arrow a batch at a time, so no table is copied."""
+
+    columns: Mapping[str, Any]  # NumPy or Arrow arrays
+    start: int
+    rows: int
+    index: tuple[str, ...] = ()  # columns that came from a pandas index
+
+    def slice(self, start: int, rows: int) -> "Frame":
+        return Frame(self.columns, self.start + start, min(rows, self.rows - start), self.index)
+
+    def batch(self, names: Sequence[str]) -> pa.RecordBatch:
+        names = [name for name in names if name in self.columns] or list(self.columns)[:1]
+        return pa.RecordBatch.from_arrays([self._array(name) for name in names], names=names)
+
+    def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        return (self.slice(start, batch_rows).batch(names) for start in range(0, self.rows, batch_rows))
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema(
+            (name, pa.from_numpy_dtype(column.dtype) if isinstance(column, np.ndarray) else column.type)
+            for name, column in self.columns.items()
+        )
+
+    def _array(self, name: str) -> pa.Array:
+        column = self.columns[name][self.start : self.start + self.rows]
+        if isinstance(column, np.ndarray):
+            values = np.ascontiguousarray(column)
+            return pa.Array.from_buffers(
+                pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)]
+            )
+        if isinstance(column, pa.ChunkedArray):
+            return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        return column
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """isinstance, without importing a library that the caller has not."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def as_frame(source: Any) -> Frame | None:
+    """A pandas, Polars or Arrow table or a 2-D array as a Frame; None for anything else."""
+    if is_instance(source, "pandas", "DataFrame"):
+        return _from_pandas(source)
+    if is_instance(source, "polars", "DataFrame"):
+        source = source.to_arrow()
+    if isinstance(source, pa.Table | pa.RecordBatch):
+        check_names(source.schema.names, "The table")
+        return Frame(dict(zip(source.schema.names, source.columns, strict=True)), 0, source.num_rows)
+    if isinstance(source, np.ndarray | list | tuple):
+        array = as_matrix(source)
+        names = [f"x{j}" for j in range(array.shape[1])]
+        check_names(names, "The array")
+        return Frame(dict(zip(names, array.T, strict=True)), 0, len(array))
+    return None
+
+
+def as_matrix(source: Any) -> np.ndarray:
+    """Rows of real numbers, with NaN for None and for masked cells."""
+    try:
+        array = source.astype(float).filled(np.nan) if np.ma.isMaskedArray(source) else np.asarray(source)
+        if array.dtype.kind in "bO" or (array.dtype.kind in "fiu" and not _is_plain(array.dtype)):
+            array = array.astype(np.float64)
+    except (ValueError, TypeError):
+        raise PCAError("An array must hold only numbers, in rows of one length.") from None
+    if array.ndim != 2 or array.dtype.kind not in "fiu":
+        raise PCAError(
+            f"An array must be 2-D, rows × features, of real numbers. This is {array.ndim}-D {array.dtype}."
+        )
+    return array
+
+
+def as_stream(source: Any) -> Iterable[pa.RecordBatch] | None:
+    """Anything that yields Arrow batches: a DuckDB relation, an ADBC cursor, a dataset, a lazy frame."""
+    if is_instance(source, "polars", "LazyFrame"):
+        source = source.collect_batches()
+    for method in ("to_arrow_reader", "fetch_record_batch", "to_batches"):
+        if hasattr(source, method):
+            return getattr(source, method)()
+    if hasattr(source, "__arrow_c_stream__") and not is_instance(source, "pandas", "Series"):
+        return pa.RecordBatchReader.from_stream(source)
+    return source if isinstance(source, Iterator) else None
+
+
+def stream_tables(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[pa.Table]:
+    """The stream, in tables of a handy size."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        if not isinstance(batch, pa.RecordBatch):
+            raise PCAError(f"{name} yields {type(batch).__name__}, not Arrow record batches.")
+        if held and (size > _CHUNK_BYTES or batch.schema != held[0].schema):
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+        if not held:
+            check_names(batch.schema.names, name)
+        held.append(batch)
+        size += batch.nbytes
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def array_of_cells(cells: Any) -> pa.Array:
+    """Python values as one Arrow column; as text where their types are mixed."""
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        import pandas as pd
+
+        absent = [pd.api.types.is_scalar(cell) and pd.isna(cell) for cell in cells]
+    if any(isinstance(cell, list | np.ndarray) for cell in cells):  # vectors, some of them spoilt
+        return pa.array([_vector_or_none(cell) for cell in cells], pa.list_(pa.float64()))
+    return pa.array(
+        [None if gone else str(cell) for cell, gone in zip(cells, absent, strict=True)], pa.string()
+    )
+
+
+def text_tallies(columns: pa.Table | Mapping[str, Any]) -> dict[str, Tally]:
+    """The evidence on each text column, from all its cells."""
+    named = (
+        zip(columns.column_names, columns.columns, strict=True)
+        if isinstance(columns, pa.Table)
+        else columns.items()
+    )
+    return {
+        name: tally_of_typed_text(column)
+        for name, column in named
+        if not isinstance(column, np.ndarray) and is_text(column.type)
+    }
+
+
+def _vector_or_none(cell: Any) -> Any:
+    try:
+        vector = np.asarray(cell, np.float64)
+    except (TypeError, ValueError):
+        return None
+    return vector if vector.ndim == 1 else None
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiu" and dtype.isnative and dtype.itemsize <= 8
+
+
+def _from_pandas(frame: Any) -> Frame:
+    import pandas as pd
+
+    def column(values: Any) -> Any:
+        if isinstance(values.dtype, pd.SparseDtype):
+            values = values.sparse.to_dense()
+        return values.to_numpy() if _is_plain(values.dtype) else array_of_cells(values)
+
+    names = [str(name) for name in frame.columns]
+    check_names(names, "The DataFrame")
+    index: dict[str, Any] = {}
+    if frame.index.names != [None] or not frame.index.equals(pd.RangeIndex(len(frame))):
+        for level, name in enumerate(frame.index.names):
+            name = "index" if name is None else str(name)
+            name = f"__index_level_{level}__" if name in names or name in index else name
+            index[name] = column(frame.index.get_level_values(level))
+    columns = {name: column(values) for name, (_, values) in zip(names, frame.items(), strict=True)}
+    return Frame(index | columns, 0, len(frame), tuple(index))

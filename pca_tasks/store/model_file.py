@@ -1,0 +1,186 @@
+"""model.json: all that scoring needs, as plain data. Loading it runs no code."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic_core import to_json
+
+from pca_tasks.contract.layout import Analysed, Layout
+from pca_tasks.core.basis import Basis
+from pca_tasks.core.fitted import Fitted, Limits
+from pca_tasks.core.scaling import Scaler
+from pca_tasks.sources import MAX_COLUMNS
+from pca_tasks.sources.location import Location
+from pca_tasks.store import FORMAT_VERSION, load_document
+
+Positive = Annotated[float, Field(gt=0)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True)
+
+
+class StoredLimits(_Part):
+    t2: Positive
+    spe: Positive
+
+
+class StoredColumn(_Part):
+    name: str
+    length: int | None = Field(None, ge=1, le=MAX_COLUMNS)
+    """Of a vector column."""
+    levels: list[str] | None = None
+    """Of a categorical column."""
+
+
+class StoredContract(_Part):
+    declared: dict[str, Any] | None
+    """The checks that are data, in pandera's file format."""
+    custom: list[str]
+    """Names of the checks that are code, which scoring must be given again."""
+
+
+class ModelFile(_Part):
+    """A fitted PCA model over d features, with k components."""
+
+    model_config = ConfigDict(title="model.json")
+
+    format_version: Literal[1]
+    id: str
+    """A digest of the numbers that decide scores and flags."""
+    features: list[str] = Field(min_length=1)
+    n_rows: int = Field(ge=2)
+    scale_method: Literal["zscore", "minmax", "pareto", "center", "uncentered"]
+    center: list[float]
+    scale: list[Positive]
+    """A row x is scaled to z = (x − center) / scale."""
+    components: list[list[float]] = Field(min_length=1)
+    """k × d, each of unit length."""
+    explained_variance: list[float]
+    explained_variance_ratio: list[float]
+    limits: StoredLimits
+    alpha: float
+    eigenvalues: list[Positive]
+    """k variances along the principal axes."""
+    turn: list[list[float]] | None
+    """k × k. The principal axes are turn · components, and the scores are z · axesᵀ · turn."""
+    whiten: bool
+    """Scores are divided by the root of explained_variance."""
+    total_variance: Positive
+    spectrum: list[float]
+    """Every eigenvalue that was computed and is above rounding."""
+    mean: list[float]
+    """Training means; these fill the gaps."""
+    deviation: list[float]
+    spread: list[float]
+    """The variance of each feature of z."""
+    lively: list[bool]
+    """Features that never went quiet in training, so that doing so is drift."""
+    columns: list[StoredColumn]
+    """The columns that give the features, in order."""
+    normalize: bool
+    fills_gaps: bool
+    float32: bool
+    automatic_k: bool
+    """No rule was given for k, so the next refit keeps it."""
+    excluded: list[str]
+    """Names and globs of columns that scoring must not write."""
+    contract: StoredContract | None
+
+    @model_validator(mode="after")
+    def _check_shapes(self) -> Self:
+        d, k = len(self.features), len(self.components)
+        by_feature = [
+            self.center,
+            self.scale,
+            self.mean,
+            self.deviation,
+            self.spread,
+            self.lively,
+            *self.components,
+        ]
+        by_component: list[list[Any]] = [
+            self.eigenvalues,
+            *([self.turn, *self.turn] if self.turn is not None else []),
+        ]
+        width = sum(len(c.levels) if c.levels is not None else c.length or 1 for c in self.columns)
+        if width != d or any(len(v) != d for v in by_feature) or any(len(v) != k for v in by_component):
+            raise ValueError("its arrays do not fit together")
+        return self
+
+
+@dataclass(frozen=True)
+class ModelParts:
+    fitted: Fitted
+    layout: Layout
+    automatic_k: bool
+    excluded: tuple[str, ...]
+    contract: StoredContract | None
+
+
+def save_model(parts: ModelParts, location: Location) -> None:
+    fitted, layout, scaler, basis = parts.fitted, parts.layout, parts.fitted.scaler, parts.fitted.basis
+    fields = {
+        "format_version": FORMAT_VERSION,
+        "id": fitted.id,
+        "features": fitted.features,
+        "n_rows": fitted.n_rows,
+        "scale_method": scaler.method,
+        "center": scaler.center,
+        "scale": scaler.scale,
+        "components": basis.components,
+        "explained_variance": basis.variance,
+        "explained_variance_ratio": fitted.variance_ratio,
+        "limits": fitted.limits._asdict(),
+        "alpha": fitted.alpha,
+        "eigenvalues": basis.eigenvalues,
+        "turn": basis.turn,
+        "whiten": fitted.whiten,
+        "total_variance": fitted.total_variance,
+        "spectrum": fitted.spectrum,
+        "mean": scaler.mean,
+        "deviation": scaler.deviation,
+        "spread": scaler.spread,
+        "lively": fitted.lively,
+        "columns": [
+            {key: v for key, v in vars(column).items() if v is not None} for column in layout.columns
+        ],
+        "normalize": layout.normalize,
+        "fills_gaps": layout.fills_gaps,
+        "float32": layout.float32,
+        "automatic_k": parts.automatic_k,
+        "excluded": parts.excluded,
+        "contract": parts.contract,
+    }
+    lines = [
+        b'  "%s": %s' % (key.encode(), to_json(v, fallback=np.ndarray.tolist)) for key, v in fields.items()
+    ]
+    location.write(b"{\n" + b",\n".join(lines) + b"\n}\n")
+
+
+def load_model(location: Location) -> ModelParts:
+    saved = load_document(ModelFile, location)
+    columns = tuple(
+        Analysed(c.name, c.length, None if c.levels is None else tuple(c.levels)) for c in saved.columns
+    )
+    layout = Layout(columns, saved.normalize, saved.fills_gaps, saved.float32)
+    center, scale, mean, deviation, spread = np.array(
+        [saved.center, saved.scale, saved.mean, saved.deviation, saved.spread]
+    )
+    turn = None if saved.turn is None else np.array(saved.turn)
+    fitted = Fitted(
+        features=tuple(saved.features),
+        scaler=Scaler(saved.scale_method, center, scale, mean, deviation, spread, layout.is_level),
+        basis=Basis(np.array(saved.components), np.array(saved.eigenvalues), turn),
+        whiten=saved.whiten,
+        n_rows=saved.n_rows,
+        total_variance=saved.total_variance,
+        spectrum=np.array(saved.spectrum),
+        limits=Limits(saved.limits.t2, saved.limits.spe),
+        alpha=saved.alpha,
+        lively=np.array(saved.lively),
+        id=saved.id,
+    )
+    return ModelParts(fitted, layout, saved.automatic_k, tuple(saved.excluded), saved.contract)

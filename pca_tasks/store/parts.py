@@ -1,0 +1,91 @@
+"""Writes record batches as one Parquet file, whole or not at all."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from types import TracebackType
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pca_tasks.errors import PCAError
+from pca_tasks.sources.location import Location
+from pca_tasks.sources.numbers import is_text
+from pca_tasks.sources.parquet import OUR_MARK
+
+_ROW_GROUP_BYTES = 1 << 24
+_COMPUTED = re.compile(r"pc\d*|pca_t2|pca_spe")
+
+
+class ParquetSink:
+    """The file appears when the block ends well, and only if it has rows or `even_empty` is set."""
+
+    def __init__(self, location: Location, schema: pa.Schema, *, even_empty: bool = False) -> None:
+        self._location, self._even_empty = location, even_empty
+        self._schema = schema.with_metadata({OUR_MARK: b"1"})
+        self._stack = ExitStack()
+        self._writer: pq.ParquetWriter | None = None
+        self._held: list[pa.RecordBatch] = []
+        self._held_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None:
+            self._stack.__exit__(kind, error, traceback)
+            return
+        with self._stack:
+            self.finish()
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        self._held.append(batch)
+        self._held_bytes += batch.get_total_buffer_size()
+        if self._held_bytes >= _ROW_GROUP_BYTES:
+            self._flush()
+
+    def finish(self) -> None:
+        """Do all that can fail for want of space, short of publishing."""
+        if self._held or (self._even_empty and self._writer is None):
+            self._flush()
+        if self._writer is not None:
+            self._writer.close()
+
+    def _flush(self) -> None:
+        if self._writer is None:
+            path = self._stack.enter_context(self._location.replacing())
+            self._writer = self._stack.enter_context(self._open(path))
+        if self._held:
+            self._writer.write_table(pa.Table.from_batches(self._held))
+        self._held, self._held_bytes = [], 0
+
+    def _open(self, path: str) -> pq.ParquetWriter:
+        # Scores are noise to a compressor, and encoding them would take longer than computing them.
+        others = [field for field in self._schema if not _COMPUTED.fullmatch(field.name)]
+        try:
+            return pq.ParquetWriter(
+                path,
+                self._schema,
+                compression={field.name: "snappy" for field in others},
+                use_dictionary=[field.name for field in others if is_text(field.type)],
+                write_statistics=[field.name for field in others],
+                write_batch_size=16_384,
+            )
+        except pa.ArrowNotImplementedError as error:
+            raise PCAError(f"A column cannot be stored in Parquet ({error}). List it in exclude.") from None
+
+
+def read_parts(folder: Location) -> Iterator[pa.Table]:
+    """The row groups of a folder's parts, in order; an empty part gives one empty table."""
+    for name, stat in sorted(folder.children().items()):
+        if name.endswith(".parquet"):
+            with (folder / name).open(stat.size) as source:
+                file = pq.ParquetFile(source)
+                yield from map(file.read_row_group, range(file.num_row_groups))
+                if not file.num_row_groups:
+                    yield file.schema_arrow.empty_table()
+
+
+def part_name(number: int) -> str:
+    return f"part-{number:06d}.parquet"

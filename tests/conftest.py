@@ -1,0 +1,70 @@
+"""Real servers on loopback, started once for each test process that needs them."""
+
+import os
+import tempfile
+import uuid
+
+import pytest
+
+os.environ |= {
+    "PREFECT_HOME": (_home := tempfile.TemporaryDirectory(prefix="prefect-home-")).name,
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "DO_NOT_TRACK": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_ACCESS_KEY_ID": "dummy-access-key",
+    "AWS_SECRET_ACCESS_KEY": "dummy-secret-key",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
+for _name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+    os.environ.pop(_name, None)
+
+from support import free_port, process, wait_for_http  # noqa: E402
+
+S3_PORT = free_port()
+os.environ["AWS_ENDPOINT_URL"] = os.environ["AWS_ENDPOINT_URL_S3"] = f"http://127.0.0.1:{S3_PORT}"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def s3():
+    import s3fs
+
+    with process("moto_server", "-H", "127.0.0.1", "-p", S3_PORT):
+        wait_for_http(os.environ["AWS_ENDPOINT_URL"])
+        yield s3fs.S3FileSystem(use_listings_cache=False)
+
+
+@pytest.fixture
+def bucket(s3):
+    name = f"bucket-{uuid.uuid4().hex[:8]}"
+    s3.mkdir(name)
+    return f"s3://{name}"
+
+
+@pytest.fixture(scope="session")
+def prefect_url():
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/api"
+    quick = {"PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "1"}
+    with process("prefect", "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui", env=quick):
+        wait_for_http(f"{url}/health")
+        yield url
+
+
+@pytest.fixture
+def api(prefect_url, monkeypatch):
+    """Points Prefect at the server, here and in child processes, and posts to its API."""
+    import httpx
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    monkeypatch.setenv("PREFECT_API_URL", prefect_url)
+    with (
+        temporary_settings({PREFECT_API_URL: prefect_url}),
+        httpx.Client(base_url=prefect_url, timeout=60) as client,
+    ):
+        yield lambda path, **body: client.post(path, json=body).raise_for_status().json()

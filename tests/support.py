@@ -1,0 +1,136 @@
+"""Data, oracles and processes that several test files use."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+ROOT = Path(__file__).parent.parent
+WINE = ROOT / "pca_tasks" / "data" / "wine.csv"
+HOSTILE_NAMES = ["<script>alert(1)</script>", "a|b", "$x^$", 'x"; DROP TABLE t; --', "[red]"]
+
+
+def reference(name):
+    """A file of the reference data, which is kept beside the checkout."""
+    path = Path(os.environ.get("PCA_REFERENCE_DATA", ROOT.parent / "shared" / "data")) / name
+    if not path.exists():
+        pytest.skip(f"the reference data has no {name}; set PCA_REFERENCE_DATA")
+    return path
+
+
+def matrix(n=200, d=5, *, factors=3, noise=0.3, seed=0):
+    """Rows from one fixed process: the seed varies only the rows."""
+    mixing = np.random.default_rng(1000).normal(size=(factors, d)) * np.linspace(2, 1, factors)[:, None]
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n, factors)) @ mixing + noise * rng.normal(size=(n, d))
+
+
+def frame(n=200, d=5, **how):
+    return pd.DataFrame(matrix(n, d, **how), columns=[f"x{j}" for j in range(d)])
+
+
+def vectors(x, name="emb"):
+    return pa.table({name: pa.FixedSizeListArray.from_arrays(x.ravel(), x.shape[1])})
+
+
+def save(data, path, **options):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table = (
+        pa.Table.from_pandas(data, preserve_index=False) if isinstance(data, pd.DataFrame) else pa.table(data)
+    )
+    pq.write_table(table, path, **options)
+    return path
+
+
+def svd_pca(x, scale="zscore", weights=None):
+    """Variances, components and scaled rows, by a full SVD."""
+    x = np.asarray(x, float)
+    w = np.ones(len(x)) if weights is None else np.asarray(weights, float)
+    dof = w.sum() - w @ w / w.sum()
+    z = x - x[0]  # exact for data far from zero
+    z = z - np.average(z, axis=0, weights=w)
+    deviation = np.sqrt(w @ z**2 / dof)
+    divisor = {"zscore": deviation, "pareto": np.sqrt(deviation), "minmax": np.ptp(x[w > 0], axis=0)}.get(
+        scale, 1.0
+    )
+    z = x if scale == "uncentered" else z / np.where(divisor > 0, divisor, 1)
+    _, singular, axes = np.linalg.svd(z * np.sqrt(w)[:, None], full_matrices=False)
+    return singular**2 / dof, axes, z
+
+
+def close(actual, expected, tolerance=1e-10):
+    np.testing.assert_allclose(
+        np.asarray(actual, float), np.asarray(expected, float), rtol=tolerance, atol=tolerance
+    )
+
+
+def close_up_to_sign(actual, expected, tolerance=1e-10):
+    """Column by column."""
+    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
+    close(actual * np.sign((actual * expected).sum(axis=0)), expected, tolerance)
+
+
+def same_fit(model, other, tolerance=1e-10):
+    assert (model.features, model.n_rows) == (other.features, other.n_rows)
+    close(model.center, other.center, tolerance)
+    close(model.explained_variance, other.explained_variance, tolerance)
+    close_up_to_sign(model.components.T, other.components.T, tolerance)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def program(name):
+    """A console script of this environment, if it has one by that name."""
+    script = Path(sys.executable).parent / name
+    return str(script) if script.exists() else name
+
+
+@contextlib.contextmanager
+def process(name, *arguments, env=None, **options):
+    """A child process in a group of its own, which is ended with the block."""
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    child = subprocess.Popen(
+        [program(name), *map(str, arguments)],
+        env=os.environ | {"PATH": path} | (env or {}),
+        start_new_session=True,
+        **options,
+    )
+    try:
+        yield child
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+
+
+def wait_for(condition, seconds=120, pause=0.2):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(pause)
+    return result
+
+
+def wait_for_http(url):
+    def answers():
+        with contextlib.suppress(OSError):
+            return urllib.request.urlopen(url, timeout=5).status == 200
+
+    wait_for(answers)
