@@ -15,6 +15,7 @@ from pca_tasks.sources.columns import is_list
 from pca_tasks.sources.numbers import is_number, is_text, parse_numbers
 from pca_tasks.sources.splits import Batch
 
+NO_LEVEL = ("NA", "N/A", "#N/A", "NaN", "null", "NULL")  # how text files spell a missing category
 _FLOAT64 = pa.float64()
 
 
@@ -186,5 +187,5 @@ def _indicators(batch: Batch, name: str, levels: tuple[str, ...]) -> Array:
     text = levels_of(batch, name)
     codes = pc.index_in(text, pa.array(levels, text.type)).fill_null(-1).to_numpy()
     x = (np.arange(len(levels))[:, None] == codes).T.astype(np.float64)
-    x[mask(text.is_null())] = np.nan
+    x[mask(text.is_null()) | (mask(pc.is_in(text, pa.array(NO_LEVEL, text.type))) & (codes < 0))] = np.nan
     return x

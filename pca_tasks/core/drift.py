@@ -81,7 +81,9 @@ def assess(fitted: Fitted, activity: Activity) -> Drift:
         blamed[activity.causes.argmax()] = True
 
     moved = np.flatnonzero(shifted | stuck | blamed)
-    moved = moved[np.lexsort((-np.abs(shift[moved]), -(activity.causes * blamed)[moved]))][:_MOST_NAMED]
+    # Blame for an alarm can spread to related features, so a feature's own movement ranks first.
+    size = np.where(stuck, np.inf, np.abs(shift) * shifted)
+    moved = moved[np.lexsort((-activity.causes[moved], -size[moved]))][:_MOST_NAMED]
     moves = [
         Move(
             fitted.features[i],

@@ -23,39 +23,57 @@ def granted_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 
 class _Blas:
-    """BLAS has one setting per process: the strictest request holds, and the last to leave restores it."""
+    """Where BLAS has one setting per process, the strictest request holds and the last to leave restores it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._requests: list[int] = []
         self._found: dict[str, tuple[LibController, int]] = {}
         self._libraries: list[LibController] = []
-        self._scanned_with = (False, False, False)
+        self._scanned_with: tuple[bool, bool] | None = None
 
     @contextmanager
     def limited_to(self, threads: int) -> Iterator[None]:
         with self._lock:
+            self._scan()
             self._requests.append(threads)
             self._apply()
+            own = [(library, library.num_threads) for library in self._libraries if _is_per_thread(library)]
         try:
+            for library, found in own:
+                library.set_num_threads(min(found, threads))
             yield
         finally:
+            for library, found in own:
+                library.set_num_threads(found)
             with self._lock:
                 self._requests.remove(threads)
                 self._apply()
 
-    def _apply(self) -> None:
-        # The scan takes milliseconds, and only these imports load a BLAS that we call.
-        loaded = (True, "scipy.special" in sys.modules, "scipy.linalg" in sys.modules)
+    def _scan(self) -> None:
+        # A scan takes milliseconds, and only these imports load another BLAS that we call.
+        loaded = ("scipy.special" in sys.modules, "scipy.linalg" in sys.modules)
         if loaded != self._scanned_with:
             self._libraries = ThreadpoolController().select(user_api="blas").lib_controllers
             self._scanned_with = loaded
+
+    def _apply(self) -> None:
         for library in self._libraries:
-            self._found.setdefault(library.filepath, (library, library.num_threads))
+            if not _is_per_thread(library):
+                self._found.setdefault(library.filepath, (library, library.num_threads))
         for library, original in self._found.values():
-            library.set_num_threads(min([original, *self._requests]))
+            # The public setter ignores every thread but the first that used it, so a run that ends
+            # on another thread could not restore the setting.
+            setter = getattr(library, "_real_set_num_threads", library.set_num_threads)
+            if library.num_threads != (wanted := min([original, *self._requests])):
+                setter(wanted)
         if not self._requests:
             self._found.clear()
+
+
+def _is_per_thread(library: LibController) -> bool:
+    is_openmp = getattr(library, "threading_layer", None) == "openmp"
+    return library.internal_api == "mkl" or (library.internal_api == "openblas" and is_openmp)
 
 
 blas_threads = _Blas().limited_to

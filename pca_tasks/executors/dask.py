@@ -44,8 +44,6 @@ class Dask:
         merge: Callable[[R, R], R],
         done: Callable[[T], None],
     ) -> R:
-        from distributed import wait
-
         job, listed = self._send(function), list(items)
         groups = [listed[i : i + _FAN_IN] for i in range(0, len(listed), _FAN_IN)]
         # Only these merges are held, so a worker drops each result once it is merged.
@@ -57,7 +55,8 @@ class Dask:
         while len(level) > 1:
             level = [self._merge(merge, level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
         for group in groups:
-            wait(firsts.popleft())
+            if firsts.popleft().exception():  # waits, and fetches no result
+                break
             for item in group:
                 done(item)
         return _result(level[0])

@@ -24,6 +24,7 @@ class Threads:
             if len(first) < 2 or self.workers == 1:
                 yield from map(function, chain(first, rest))
                 return
+            function = blas_threads(1)(function)  # some BLAS builds have a setting per thread
             pool = ThreadPoolExecutor(self.workers, thread_name_prefix="pca")
             pending: deque[Future[R]] = deque(pool.submit(function, item) for item in first)
             first.clear()

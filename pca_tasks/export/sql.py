@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from sqlglot import Dialect, exp
 
-from pca_tasks.contract.layout import Analysed, Layout
+from pca_tasks.contract.layout import NO_LEVEL, Analysed, Layout
 from pca_tasks.core import Array
 from pca_tasks.core.fitted import Fitted
 from pca_tasks.errors import PCAError, quoted
@@ -103,7 +103,9 @@ def _cells(cell: exp.Column, column: Analysed, dialect: str) -> list[str]:
     if column.levels is not None:
         text = exp.cast(cell, "text").sql(dialect)
         tests = [f"{text} = {exp.Literal.string(level).sql(dialect)}" for level in column.levels]
-        return [f"(CASE WHEN {test} THEN 1e0 WHEN {text} IS NOT NULL THEN 0e0 END)" for test in tests]
+        gaps = ", ".join(f"'{word}'" for word in NO_LEVEL if word not in column.levels)
+        is_level = f"{text} NOT IN ({gaps})" if gaps else f"{text} IS NOT NULL"
+        return [f"(CASE WHEN {test} THEN 1e0 WHEN {is_level} THEN 0e0 END)" for test in tests]
     if column.length is None:
         return [exp.cast(cell, "double").sql(dialect)]
     name = cell.sql(dialect)

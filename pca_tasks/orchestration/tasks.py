@@ -60,10 +60,10 @@ def project(data: Any, model: Any, *, output: Any = None, date: Date = None, **o
 
 
 @_step
-def write_parquet(scores: Scores, path: Any, **options: Any) -> Written:
+def write_parquet(projected: Scores, path: Any, **options: Any) -> Written:
     """Write the scores as one file or as a run folder, and publish the run's artifacts."""
     with _in_prefect(), artifacts.progress_artifact("Project and write"):
-        written = writing.write_parquet(scores, path, **options)
+        written = writing.write_parquet(projected, path, **options)
     artifacts.publish(written)
     return written
 

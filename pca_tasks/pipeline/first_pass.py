@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from pca_tasks.contract.checker import Checked, Checker
-from pca_tasks.contract.layout import levels_of
+from pca_tasks.contract.layout import NO_LEVEL, levels_of
 from pca_tasks.core.moments import measure
 from pca_tasks.core.sample import Sample, choose, sampling_rate
 from pca_tasks.core.solvers import Solver
@@ -145,7 +145,12 @@ def find_levels(plan: Plan, store: MomentStore | None) -> dict[str, list[str]]:
     if store:
         for item in unknown:
             store.remember(item, topic, by_file[item.name])
-    return _union(list(by_file.values()))
+    levels = _union(list(by_file.values()))
+    declared = plan.checker.rules.as_text if plan.checker.rules else ()
+    for name in names:
+        if plan.dataset.columns[name].untyped and name not in declared:
+            levels[name] = [level for level in levels[name] if level not in NO_LEVEL]
+    return levels
 
 
 def _levels(names: tuple[str, ...], unit: Unit) -> dict[str, list[str]]:

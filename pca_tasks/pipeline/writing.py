@@ -30,7 +30,7 @@ from pca_tasks.store.parts import ParquetSink, part_name, read_parts
 from pca_tasks.store.run_file import RunFile
 
 
-def write_parquet(scores: Scores, path: Any, **options: Any) -> Written:
+def write_parquet(scores: Scores, /, path: Any, **options: Any) -> Written:
     """Compute the scores and write them: as one file if `path` ends in .parquet, else as a run folder."""
     check_task_options("write_parquet", options)
     if not isinstance(scores, Scores):

@@ -154,8 +154,8 @@ class Location:
                     file.seek(start)
                     return file.read(-1 if end is None else end - start)
             if end is None:
-                return self.fs.cat_file(self.path, start or None)
-            data = self.fs.cat_file(self.path, start, end) if end > start else b""
+                return self.fs.cat_file(self.path, start=start or None)
+            data = self.fs.cat_file(self.path, start=start, end=end) if end > start else b""
             return data if len(data) <= end - start else data[start:end]  # a server that ignores ranges
 
         return self.attempt("read", fetch)

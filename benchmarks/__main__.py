@@ -1,0 +1,82 @@
+"""Makes the data, runs each side in turn in fresh processes, and prints times, ratios and peak memory."""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.peers import PEERS
+from benchmarks.workloads import WORKLOADS, make
+
+US = "prefect-pca"
+
+
+def measure(name, side, root):
+    """One timing, in this process. Imports and set-up are not timed, but count towards the memory."""
+    workload = WORKLOADS[name]
+    with tempfile.TemporaryDirectory(dir=root) as out:
+        arguments = (workload, root / workload.data.name, Path(out))
+        if side in PEERS:
+            work = PEERS[side](*arguments)
+        else:
+            from benchmarks.ours import ours
+
+            work = ours(*arguments, incremental=side == US)
+        started = time.perf_counter()
+        answer = work()
+        seconds = time.perf_counter() - started
+    # Unlike getrusage, this does not inherit the parent's peak. It needs Linux.
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
+    print(json.dumps([seconds, peak, float(answer)]))
+
+
+def compare(name, root, repeats, with_peers):
+    make(WORKLOADS[name].data, root)
+    results = {side: [] for side in (US, *(WORKLOADS[name].peers if with_peers else ()))}
+    for _ in range(repeats):
+        for side, found in results.items():
+            command = [sys.executable, "-m", "benchmarks", name, "--data", str(root), "--side", side]
+            found.append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
+    our_seconds, _, our_answer = min(results[US])
+    for side, found in results.items():
+        seconds, _, answer = min(found)
+        tolerance = 1e-2 if side in ("IncrementalPCA", "prince") else 1e-4  # those two approximate
+        if abs(answer / our_answer - 1) > tolerance:
+            sys.exit(f"{name}: {side} says {answer}, and {US} says {our_answer}")
+        peak = max(result[1] for result in found)
+        print(
+            f"| {name} | {side} | {seconds:.2f} s | {seconds / our_seconds:.1f}× | {peak:.2f} GB |",
+            flush=True,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", metavar="workload", help=f"default: all of {', '.join(WORKLOADS)}"
+    )
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=Path(tempfile.gettempdir(), "prefect-pca-benchmarks"),
+        help="kept between runs; all workloads take 32 GB",
+    )
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--side", help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if unknown := set(given.names) - WORKLOADS.keys():
+        parser.error(f"no workload {min(unknown)}")
+    if given.side:
+        measure(given.names[0], given.side, given.data)
+        return
+    print("| Workload | Side | Best time | Over ours | Peak memory |\n|---|---|--:|--:|--:|")
+    for name in given.names or WORKLOADS:
+        compare(name, given.data, given.repeats, not given.no_peers)
+
+
+main()

@@ -1,0 +1,33 @@
+"""The workloads in prefect-pca, with its default checks, limits and outputs, less the report."""
+
+import pandas as pd
+
+from benchmarks.peers import pandera_schema
+from pca_tasks import fit, run, score
+
+
+def ours(workload, source, out, *, incremental=True):
+    options = {"n_components": workload.k, "scale": "zscore", **workload.options}
+    writing = {"report": False}
+    fit([[1, 2], [3, 5], [4, 4]])  # SciPy loads on first use
+    if workload.job in ("frame", "one-row"):
+        source = pd.read_parquet(source)
+    if workload.job == "ranges":
+        options["contract"] = pandera_schema([f"x{j}" for j in range(workload.data.columns)], workload)
+    if workload.job == "refit":
+        options["incremental"], writing["scores"] = incremental, False
+        run(sorted(source.iterdir())[:-1], out, **options, **writing)
+    model = fit(source, **options) if workload.job in ("score", "one-row") else None
+    row = source[:1].copy() if workload.job == "one-row" else None
+
+    def work():
+        if workload.job == "one-row":
+            for _ in range(1_000):
+                model.transform(row)
+            return model.explained_variance_ratio[0]
+        done = score(source, model, out, **writing) if model else run(source, out, **options, **writing)
+        if options.get("incremental") and done.files_read != 1:
+            raise AssertionError(f"the refit read {done.files_read} files")
+        return done.model.explained_variance_ratio[0]
+
+    return work

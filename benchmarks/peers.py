@@ -1,0 +1,176 @@
+"""The same job in other tools: read, check, z-score, fit, project, write Parquet.
+
+Each function does its imports and set-up, and returns the work to time. That returns the first
+component's share of the variance, so that the answers can be compared.
+"""
+
+import numpy as np
+
+RANGE = (-1e3, 1e3)
+
+
+def pandera_schema(columns, workload):
+    import pandera.pandas as pa
+
+    check = pa.Check.in_range(*RANGE) if workload.job == "ranges" else pa.Check(np.isfinite)
+    return pa.DataFrameSchema(
+        {name: pa.Column(float, check, nullable=bool(workload.data.gaps)) for name in columns}
+    )
+
+
+def _write(scores, out):
+    import pandas as pd
+
+    pd.DataFrame(scores, copy=False).add_prefix("pc").to_parquet(out / "scores.parquet")
+
+
+def _usual_reader(workload, source):
+    import pandas as pd
+    import pandera.pandas as pa
+
+    held = pd.read_parquet(source) if workload.job in ("frame", "one-row") else None
+
+    def read():
+        if workload.data.form == "vector":
+            table = pa.DataFrameSchema({"embedding": pa.Column()}).validate(
+                pd.read_parquet(source), inplace=True
+            )
+            return np.stack(table.embedding)  # StandardScaler checks that it is finite
+        if held is not None:
+            table = held
+        else:
+            table = (
+                pd.read_csv(next(source.iterdir()))
+                if workload.data.form == "csv"
+                else pd.read_parquet(source)
+            )
+        return pandera_schema(table.columns, workload).validate(table, inplace=True)
+
+    return read
+
+
+def usual(workload, source, out):
+    """pandas, pandera and a scikit-learn pipeline."""
+    from sklearn.decomposition import PCA
+    from sklearn.impute import SimpleImputer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    read = _usual_reader(workload, source)
+    # Its default turns to an approximation on wide data.
+    pca = PCA(workload.k, svd_solver="full" if workload.data.columns > workload.data.rows else "auto")
+    pipeline = make_pipeline(*[SimpleImputer()] * bool(workload.data.gaps), StandardScaler(), pca)
+    if workload.job in ("score", "one-row"):
+        pipeline.fit(table := read())
+        row = table[:1].copy()
+        del table
+
+    def work():
+        if workload.job == "one-row":
+            for _ in range(1_000):
+                pipeline.transform(row)
+        else:
+            _write((pipeline.transform if workload.job == "score" else pipeline.fit_transform)(read()), out)
+        return pca.explained_variance_ratio_[0]
+
+    return work
+
+
+def tuned(workload, source, out):
+    """Polars, one finiteness check, scaling in place, and the covariance solver."""
+    import pandas as pd
+    import polars as pl
+    import sklearn
+    from sklearn.decomposition import PCA
+    from sklearn.preprocessing import StandardScaler
+
+    sklearn.set_config(assume_finite=True)
+    held = pd.read_parquet(source) if workload.job == "frame" else None
+
+    def work():
+        if held is not None:
+            x = held.to_numpy(copy=True)
+        elif workload.data.form == "vector":
+            x = pl.read_parquet(source)["embedding"].to_numpy(writable=True)
+        else:
+            x = (
+                pl.read_csv(source / "*") if workload.data.form == "csv" else pl.read_parquet(source)
+            ).to_numpy(writable=True)
+        if not np.isfinite(x).all():
+            raise ValueError("a cell is not finite")
+        pca = PCA(workload.k, svd_solver="covariance_eigh", copy=False)
+        scores = pca.fit_transform(StandardScaler(copy=False).fit_transform(x))
+        pl.from_numpy(scores).write_parquet(
+            out / "scores.parquet", compression="uncompressed", statistics=False
+        )
+        return pca.explained_variance_ratio_[0]
+
+    return work
+
+
+def incremental_pca(workload, source, out):
+    """Three streaming passes. Batches of 4,096 rows are several times faster than its default of 500."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from sklearn.decomposition import IncrementalPCA
+    from sklearn.preprocessing import StandardScaler
+
+    def batches():
+        for path in sorted(source.iterdir()):
+            for batch in pq.ParquetFile(path).iter_batches(4_096):
+                yield batch.to_tensor(row_major=False).to_numpy()
+
+    def work():
+        scaler, pca = StandardScaler(copy=False), IncrementalPCA(workload.k, copy=False)
+        for x in batches():
+            scaler.partial_fit(x)
+        for x in batches():
+            pca.partial_fit(scaler.transform(x))
+        schema = pa.schema((f"pc{j}", pa.float64()) for j in range(workload.k))
+        with pq.ParquetWriter(
+            out / "scores.parquet", schema, use_dictionary=False, compression=None
+        ) as writer:
+            for x in batches():
+                writer.write_table(pa.table(list(pca.transform(scaler.transform(x)).T), schema=schema))
+        return pca.explained_variance_ratio_[0]
+
+    return work
+
+
+def dask_ml(workload, source, out):
+    """With the table held in memory between its passes."""
+    import dask.dataframe as dd
+    from dask_ml.decomposition import PCA
+    from dask_ml.preprocessing import StandardScaler
+
+    def work():
+        x = dd.read_parquet(source).persist().to_dask_array(lengths=True)
+        z = StandardScaler().fit_transform(x).persist()
+        pca = PCA(workload.k, svd_solver="full").fit(z)
+        dd.from_dask_array(pca.transform(z), [f"pc{j}" for j in range(workload.k)]).to_parquet(
+            out, write_index=False
+        )
+        return pca.explained_variance_ratio_[0]
+
+    return work
+
+
+def prince(workload, source, out):
+    import pandas as pd
+    from prince import PCA
+
+    def work():
+        pca = PCA(n_components=workload.k, copy=False)
+        _write(pca.fit_transform(pd.read_parquet(source)).to_numpy(), out)
+        return pca.percentage_of_variance_[0] / 100
+
+    return work
+
+
+PEERS = {
+    "usual": usual,
+    "tuned": tuned,
+    "IncrementalPCA": incremental_pca,
+    "dask-ml": dask_ml,
+    "prince": prince,
+}

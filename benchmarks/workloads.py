@@ -1,0 +1,90 @@
+"""The workloads, and their data: latent factors plus noise, written with pyarrow's defaults."""
+
+import datetime as dt
+import shutil
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+
+@dataclass(frozen=True)
+class Data:
+    rows: int
+    columns: int
+    files: int
+    factors: int = 20
+    form: str = "parquet"  # or csv, vector, daily, one-group
+    gaps: float = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.rows}x{self.columns}-{self.files}-{self.form}-{self.gaps}"
+
+
+@dataclass(frozen=True)
+class Workload:
+    data: Data
+    k: int
+    peers: tuple[str, ...] = ("usual", "tuned")
+    job: str = "run"  # or frame, ranges, score, refit, one-row
+    options: dict = field(default_factory=dict)
+
+
+TALL = Data(2_000_000, 100, 8)
+WORKLOADS = {
+    "tall": Workload(TALL, 10, ("usual", "tuned", "IncrementalPCA", "dask-ml", "prince")),
+    "vectors": Workload(Data(400_000, 768, 4, 100, "vector"), 64),
+    "narrow": Workload(Data(20_000_000, 10, 8, 5), 3),
+    "small-files": Workload(Data(2_000_000, 20, 2_000, 8), 5),
+    "one-row-group": Workload(replace(TALL, files=1, form="one-group"), 10),
+    "csv": Workload(Data(530_000, 50, 1, form="csv"), 10),
+    "dataframe": Workload(TALL, 10, job="frame"),
+    "range-checks": Workload(TALL, 10, ("usual",), "ranges"),
+    "missing": Workload(replace(TALL, gaps=0.01), 10, ("usual",), options={"missing": "mean"}),
+    "scoring": Workload(TALL, 10, ("usual",), "score"),
+    "one-row": Workload(Data(10_000, 100, 1), 10, ("usual",), "one-row"),
+    "refit": Workload(Data(366 * 20_000, 50, 366, form="daily"), 10, ("fresh fit",), "refit"),
+    "wide": Workload(Data(2_000, 20_000, 1), 20, ("usual",)),
+    "wide-and-tall": Workload(Data(30_000, 20_000, 6, form="vector"), 20, ()),
+    "tall-x10": Workload(replace(TALL, rows=20_000_000, files=80), 10, ()),
+}
+
+
+def make(data: Data, root: Path) -> Path:
+    """The folder of this data, written if it is not there yet."""
+    folder, partial = root / data.name, root / "partial"
+    if folder.exists():
+        return folder
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    rng = np.random.default_rng(0)
+    dtype = np.float32 if data.form == "vector" else np.float64
+    mixing = (
+        rng.normal(size=(data.factors, data.columns)) * np.linspace(3, 1, data.factors)[:, None]
+    ).astype(dtype)
+    for number in range(data.files):
+        rows = data.rows // data.files
+        x = rng.standard_normal((rows, data.factors), dtype) @ mixing
+        x += rng.standard_normal(x.shape, dtype)
+        if data.form == "vector":
+            table = pa.table({"embedding": pa.FixedSizeListArray.from_arrays(x.ravel(), data.columns)})
+        else:
+            absent = rng.random(x.shape) < data.gaps if data.gaps else None
+            table = pa.table(
+                {
+                    f"x{j}": pa.array(x[:, j], mask=None if absent is None else absent[:, j])
+                    for j in range(data.columns)
+                }
+            )
+        name = dt.date(2025, 1, 1) + dt.timedelta(number) if data.form == "daily" else f"part-{number:04}"
+        if data.form == "csv":
+            pyarrow.csv.write_csv(table, partial / f"{name}.csv")
+        else:
+            pq.write_table(
+                table, partial / f"{name}.parquet", row_group_size=rows if data.form == "one-group" else None
+            )
+    return partial.rename(folder)

@@ -1,0 +1,185 @@
+"""An exported model gives the scores of `transform`, in real engines."""
+
+import contextlib
+import glob
+import os
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+
+import duckdb
+import numpy as np
+import onnxruntime
+import pandas as pd
+import psycopg
+import pytest
+import sqlglot
+from sklearn.base import clone
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from support import HOSTILE_NAMES, close, frame, free_port, matrix, process, vectors, wait_for
+
+from pca_tasks import PCAError, fit
+from pca_tasks.export.sql import DIALECTS
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+    if found is None:
+        pytest.skip("PostgreSQL is not installed")
+    user = {"user": "postgres"} if os.geteuid() == 0 else {}  # it refuses to run as root
+    port = free_port()
+
+    def connect():
+        with contextlib.suppress(psycopg.OperationalError):
+            return psycopg.connect(
+                host="127.0.0.1", port=port, user="pca", dbname="postgres", autocommit=True
+            )
+
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, "postgres")
+        subprocess.run(
+            [found, "-D", folder, "-U", "pca", "-A", "trust", "-E", "UTF8", "--no-sync"],
+            check=True,
+            capture_output=True,
+            cwd=folder,
+            **user,
+        )
+        server = os.path.join(os.path.dirname(found), "postgres")
+        with process(
+            server, "-D", folder, "-p", port, "-h", "127.0.0.1", "-k", folder, cwd=folder, **user
+        ) as child:
+            with wait_for(connect) as connection:
+                yield connection
+            child.terminate()
+            child.wait()
+
+
+def query(dialect, x, sql, request):
+    if dialect == "duckdb":
+        return duckdb.connect().register("my table", x).sql(sql).df()
+    if dialect == "sqlite":
+        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+            x.to_sql("my table", connection, index=False)
+            return pd.read_sql(sql, connection)
+    connection = request.getfixturevalue("postgres")
+    kinds = ["float8" if kind.kind == "f" else "text" if kind == "str" else "float8[]" for kind in x.dtypes]
+    columns = ", ".join(
+        f"{psycopg.sql.Identifier(name).as_string()} {kind}" for name, kind in zip(x, kinds, strict=True)
+    )
+    connection.execute(f'drop table if exists "my table"; create table "my table" ({columns})')
+    with connection.cursor().copy('copy "my table" from stdin') as copy:
+        for number, row in enumerate(x.itertuples(index=False)):  # gaps as NaN and as NULL
+            copy.write_row(
+                [
+                    None if v != v and (number % 2 or kind == "text") else v
+                    for v, kind in zip(row, kinds, strict=True)
+                ]
+            )
+    cursor = connection.execute(sql)
+    return pd.DataFrame(cursor.fetchall(), columns=[column.name for column in cursor.description])
+
+
+def spoilt(x):
+    x = x.copy()
+    x.iloc[0, 1], x.iloc[1, 0], x.iloc[2, 2], x.iloc[3] = np.nan, np.nan, np.inf, np.nan
+    return x
+
+
+CASES = {
+    "plain": (6, {}),
+    "500 features with gaps": (500, {"missing": "mean", "n_components": 10}),
+    "turned": (6, {"whiten": True, "rotation": "varimax", "scale": "pareto", "n_components": 3}),
+    "normalized": (6, {"normalize": True}),
+    "one component": (6, {"n_components": 1, "scale": "uncentered"}),
+    "all components": (6, {"variance": 1.0}),
+}
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "sqlite", "postgres"])
+@pytest.mark.parametrize("case", [*CASES, "categorical"])
+def test_sql_equals_transform(case, dialect, request):
+    d, options = CASES.get(case, (6, {"categorical": "kind", "missing": "mean"}))
+    x = (frame(80, d) + 3).rename(columns=dict(zip(frame(1), HOSTILE_NAMES, strict=True)))
+    x = x.assign(kind=["it's", "b\\", "c", "d"] * 20)
+    model = fit(x, **options)
+    later = spoilt(x[:20])
+    later.loc[5, "kind"], later.loc[6, "kind"], later.loc[7, "kind"] = "never seen", None, "NA"
+    expected = later.join(model.transform(later)).join(model.diagnose(later).iloc[:, :2])
+    result = query(dialect, later, model.to_sql("my table", dialect, statistics=True), request)
+    assert list(result) == list(expected)
+    close(result.iloc[:, d + 1 :], expected.iloc[:, d + 1 :], 1e-9)
+    assert list(query(dialect, later, model.to_sql("my table", dialect), request)) == list(expected)[:-2]
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "postgres"])
+def test_sql_on_a_vector_column(dialect, request):
+    model = fit(vectors(matrix()), normalize=True)
+    later = pd.DataFrame({"emb": [*matrix(5).tolist(), [1.0, 2.0], None, [0.0] * 5]})
+    close(
+        query(dialect, later, model.to_sql("my table", dialect), request).iloc[:, 1:],
+        model.transform(later),
+        1e-9,
+    )
+    with pytest.raises(PCAError, match=r"SQLite .* 'emb'"):
+        model.to_sql("t", "sqlite")
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_every_dialect_parses_as_one_select(dialect):
+    names = (
+        ["a b", "ä'", "select", "d", "e"] if dialect == "bigquery" else [*HOSTILE_NAMES[1:], "back`tick\\"]
+    )
+    model = fit(
+        frame().set_axis(names, axis=1).assign(kind=["a'", "b\\"] * 100), missing="mean", categorical="kind"
+    )
+    [statement] = sqlglot.parse(model.to_sql("t; DROP TABLE x", dialect, statistics=True), dialect)
+    assert {column.name for column in statement.find_all(sqlglot.exp.Column)} >= set(names)
+    assert [table.name for table in statement.find_all(sqlglot.exp.Table)] == ["t; DROP TABLE x"]
+
+
+def test_table_names_and_dbt():
+    model = fit(frame())
+    assert 'FROM "RAW"."Orders" AS s' in model.to_sql('raw."Orders"', "snowflake")
+    assert "FROM {{ ref('orders') }} AS s" in model.to_sql("{{ ref('orders') }}")
+    with pytest.raises(PCAError, match="Jinja"):
+        fit(frame().rename(columns={"x0": "{{ x }}"})).to_sql("{{ ref('orders') }}")
+    with pytest.raises(PCAError, match="no dialect 'oracle'"):
+        model.to_sql("t", "oracle")
+    with pytest.raises(PCAError, match="BigQuery allows no column named 'a/b'"):
+        fit(frame().rename(columns={"x0": "a/b"})).to_sql("t", "bigquery")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_onnx_and_scikit_learn_equal_transform(case):
+    d, options = CASES[case]
+    x = frame(80, d) + 3
+    model, later = fit(x, **options), spoilt(x)
+    model.to_onnx("m.onnx")
+    scores, t2, spe = onnxruntime.InferenceSession("m.onnx").run(None, {"features": later.to_numpy()})
+    close(scores, model.transform(later), 1e-9)
+    close(np.hstack([t2, spe]), model.diagnose(later).iloc[:, :2], 1e-9)
+    close(model.to_sklearn().transform(later), model.transform(later))
+
+
+def test_onnx_of_embeddings_is_float32_and_categories_are_refused():
+    x = matrix().astype(np.float32)
+    model = fit(vectors(x))
+    model.to_onnx("m.onnx")
+    scores = onnxruntime.InferenceSession("m.onnx").run(["scores"], {"features": x})[0]
+    assert scores.dtype == np.float32
+    close(scores, model.transform(x), 1e-5)
+    with pytest.raises(PCAError, match="'kind'"):
+        fit(frame().assign(kind=["a", "b"] * 100), categorical="kind").to_onnx("m.onnx")
+
+
+def test_the_transformer_stays_fitted_in_a_pipeline():
+    model, other = fit(frame(), n_components=2), frame(seed=1)
+    target = model.transform(other) @ [2.0, -1.0]
+    pipeline = clone(make_pipeline(model.to_sklearn(), LinearRegression())).set_output(transform="pandas")
+    close(pipeline.fit(other, target)[-1].coef_, [2, -1])
+    assert list(pipeline[0].transform(other)) == ["pc1", "pc2"]
+    close(pipeline[:1].inverse_transform(np.zeros((1, 2))), [model.center])

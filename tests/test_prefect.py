@@ -1,0 +1,227 @@
+"""The tasks, flows and deployments, against a real Prefect server and a real worker."""
+
+import datetime as dt
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+from prefect import flow
+from prefect.settings import PREFECT_RESULTS_PERSIST_BY_DEFAULT, temporary_settings
+from support import ROOT, WINE, close, frame, process, program, save, wait_for
+from test_contracts import Positive
+
+import pca_tasks
+from pca_tasks import (
+    ChecksFailed,
+    PCAError,
+    Settings,
+    fit_pca,
+    open_run,
+    pca_flow,
+    project,
+    score_flow,
+    standardize,
+    validate,
+    write_parquet,
+)
+
+
+def of_run(api, kind, flow_run_id):
+    return api(f"/{kind}/filter", flow_runs={"id": {"any_": [str(flow_run_id)]}})
+
+
+def test_the_flow_shows_five_tasks_and_its_artifacts(api):
+    x = frame().assign(who="hunter2")
+    x.loc[0, "x0"] = np.nan
+    state = pca_flow(
+        save(x, "a.parquet"), Path("out"), n_components=2, settings={"variance": 0.5}, return_state=True
+    )
+    done, run_id = state.result(), state.state_details.flow_run_id
+    assert (done.model.n_components, done.rows_rejected) == (2, 1)
+    tasks = wait_for(lambda: (found := of_run(api, "task_runs", run_id)) and len(found) == 5 and found)
+    assert {task["name"].rpartition("-")[0] for task in tasks} == {
+        "validate",
+        "standardize",
+        "fit_pca",
+        "project",
+        "write_parquet",
+    }
+
+    sent = of_run(api, "artifacts", run_id)
+    keyed = {artifact["key"]: artifact for artifact in sent if artifact["key"]}
+    assert keyed.keys() == {"pca-summary", "pca-variance", "pca-loadings", "pca-failed-checks"}
+    assert keyed["pca-summary"]["description"].startswith("2 components keep")
+    assert "data:image/svg+xml" in keyed["pca-summary"]["data"]
+    close(
+        [row["variance"] for row in json.loads(keyed["pca-variance"]["data"])],
+        done.model.explained_variance,
+        1e-5,
+    )
+    assert [artifact["data"] for artifact in sent if artifact["type"] == "progress"] == [100, 100]
+    assert "hunter2" not in json.dumps(sent)
+
+
+def test_tasks_in_anothers_flow_called_or_submitted(api):
+    @flow
+    def called(source):
+        data = validate(source, exclude="x4")
+        model = fit_pca(data, standardize(data, scale="pareto"), n_components=2)
+        return project(data, model).to_pandas(), project(frame(7), model).to_pandas()
+
+    @flow
+    def submitted(source):
+        data = validate.submit(source, exclude="x4")
+        model = fit_pca.submit(data, standardize.submit(data, scale="pareto"), n_components=2)
+        return write_parquet.submit(project.submit(data, model), "scores.parquet").result()
+
+    with temporary_settings({PREFECT_RESULTS_PERSIST_BY_DEFAULT: True}):
+        for rows in (100, 150):  # the same arguments, and another file behind them
+            source = str(save(frame(rows), "a.parquet"))
+            (own, other), written = called(source), submitted(source)
+            assert (len(own), len(other), written.rows_scored) == (rows, 7, rows)
+            close(pd.read_parquet(written.path).pc2, own.pc2)
+
+
+def test_an_option_names_the_task_that_takes_it(api):
+    with pytest.raises(PCAError, match="n_components is an option of fit_pca, not of validate"):
+        validate(frame(), n_components=2)
+    with pytest.raises(PCAError, match="missing is an option of validate, not of standardize"):
+        standardize(validate(frame()), missing="mean")
+
+
+def test_a_flow_stores_no_table(api):
+    before = api("/flow_runs/count")
+    with pytest.raises(PCAError, match="must be a path or URL, not DataFrame"):
+        pca_flow(frame(), "out")
+    with pytest.raises(PCAError, match="variance=0.9"):
+        pca_flow(WINE, "out", n_components=0.9)
+    with pytest.raises(PCAError, match="within its settings"):
+        pca_flow(WINE, "out", whiten=True)
+    assert api("/flow_runs/count") == before
+
+
+def test_settings_survive_the_form_which_sends_every_field(api):
+    source = save(frame().shift(1).fillna({"x0": 1}), "a.parquet")
+    form = Settings(missing="mean").model_dump(mode="json")
+    assert pca_flow(source, "models", variance=0.5, settings=form).rows_rejected == 0
+    assert score_flow(source, "models", "out", settings=Settings().model_dump(mode="json")).rows_rejected == 0
+    for contract in (Positive, Positive.to_schema()):
+        assert (
+            pca_flow(source, "other", settings=Settings(contract=contract, max_rejected=1)).rows_rejected > 1
+        )
+
+
+def test_failed_checks_fail_the_flow_and_are_shown(api):
+    state = pca_flow(save(frame().shift(9), "a.parquet"), "out", return_state=True)
+    with pytest.raises(ChecksFailed, match="9 of 200 rows"):
+        state.result()
+    assert "pca-failed-checks" in {
+        artifact["key"] for artifact in of_run(api, "artifacts", state.state_details.flow_run_id)
+    }
+
+
+def test_an_artifact_that_cannot_be_sent_only_warns(api, monkeypatch, caplog):
+    def refuse(*arguments, **options):
+        raise ConnectionError
+
+    for kind in ("markdown", "table", "progress"):
+        monkeypatch.setattr(f"prefect.artifacts.create_{kind}_artifact", refuse)
+    assert pca_flow(WINE, "out").rows_scored == 178
+    assert "Could not send the summary" in caplog.text
+
+
+def test_a_flows_dask_task_runner_is_used(api):
+    from prefect_dask import DaskTaskRunner
+
+    cluster = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+
+    @flow(task_runner=DaskTaskRunner(cluster_kwargs=cluster))
+    def on_dask(source):
+        from prefect.context import FlowRunContext
+
+        client = FlowRunContext.get().task_runner.client
+        called = validate(source, executor="dask")
+        done_there = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+        return called.rows_in, done_there > 0, validate.submit(source, executor="dask").result().rows_in
+
+    assert on_dask(str(save(frame(), "a.parquet").resolve())) == (200, True, 200)
+
+
+def sensors(day, shift=0):
+    x = frame(300, 4, seed=day.toordinal()).set_axis(
+        ["temperature", "pressure", "vibration_x", "vibration_y"], axis=1
+    )
+    save((x + [60 + shift, 50, 0, 0]).assign(machine="m1"), f"data/sensors/date={day}/part.parquet")  # noqa: RUF005
+
+
+def test_deployments_on_a_worker(api):
+    for folder in ("flows", "schemas"):
+        shutil.copytree(ROOT / folder, folder)
+    shutil.copy(ROOT / "prefect.yaml", ".")
+    due = dt.datetime(2026, 3, 5, 23, 30, tzinfo=dt.UTC)  # the worker comes late, and {date} must not move
+    days = [due.date() - dt.timedelta(back) for back in (2, 1, 0)]
+    for day in days:
+        sensors(day)
+    duckdb.connect("data/shop.duckdb").execute(
+        "create table orders as select i % 50 as customer_id, (i * i) % 97 * 1.5 as amount from range(420) t(i)"
+    ).close()
+
+    def prefect(*arguments):
+        subprocess.run([program("prefect"), "--no-prompt", *arguments], check=True, capture_output=True)
+
+    prefect("work-pool", "create", "pca", "--type", "process")
+    prefect("deploy", "--all")
+    subprocess.run([program("python"), "flows/drift_automation.py"], check=True, capture_output=True)
+    deployments = {deployment["name"]: deployment for deployment in api("/deployments/filter")}
+    assert deployments["nightly"]["schedules"][0]["schedule"]["cron"] == "30 23 * * *"
+
+    def start(name, **parameters):
+        state = {"type": "SCHEDULED", "state_details": {"scheduled_time": due.isoformat()}}
+        return api(
+            f"/deployments/{deployments[name]['id']}/create_flow_run", state=state, parameters=parameters
+        )["id"]
+
+    def finish(**which):
+        ended = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
+        for found in wait_for(lambda: api("/flow_runs/filter", flow_runs=which | ended), 240):
+            assert found["state_type"] == "COMPLETED", found["state"]["message"]
+
+    with process("prefect", "worker", "start", "--pool", "pca", env={"PREFECT_WORKER_QUERY_SECONDS": "1"}):
+        for run_id in (start("nightly"), start("on-demand")):
+            finish(id={"any_": [run_id]})
+        assert (open_run("out/models").rows_in, open_run("out/models").record.date) == (900, "2026-03-05")
+        sensors(days[2], shift=30)
+        finish(id={"any_": [start("daily", date=str(days[0]))]})
+        finish(id={"any_": [start("daily")]})
+        finish(
+            deployment_id={"any_": [deployments["nightly"]["id"]]},
+            expected_start_time={"after_": "2026-03-06T00:00:00Z"},
+        )
+
+    assert (open_run("out/scoring").record.date, open_run("out/scoring").drift) == ("2026-03-05", True)
+    assert sorted(pd.read_parquet("out/scores").date.unique()) == ["2026-03-03", "2026-03-05"]
+    assert open_run("out/models").files_read == 1  # the automation's refit
+    events = api("/events/filter", filter={"event": {"name": ["pca.drift.detected"]}})["events"]
+    assert [
+        event["payload"]["features"][0] for event in events if event["resource"]["pca.run"] == "scoring"
+    ] == ["temperature"]
+    keys = [artifact["key"] for artifact in api("/artifacts/filter")]
+    assert [keys.count(f"{job}-summary") for job in ("nightly-refit-nightly", "daily-scoring-daily")] == [
+        2,
+        2,
+    ]
+    assert duckdb.connect("data/shop.duckdb").sql("select count(pc2) from customer_scores").fetchone() == (
+        50,
+    )
+
+
+def test_serve_runs_on_its_schedule(api):
+    arguments = ["serve", WINE, "-o", "served", "--cron", "* * * * * */5", "--n-components", 2]
+    with process("prefect-pca", *arguments, env={"PREFECT_RUNNER_POLL_FREQUENCY": "1"}):
+        wait_for(Path("served/latest.json").exists)
+    assert pca_tasks.Model.load("served").n_components == 2
