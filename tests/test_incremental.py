@@ -76,7 +76,7 @@ def test_a_changed_contract():
     assert [refit(contract=contract(pa.Check.gt(bound))) for bound in (-4, -4, -3)] == [2, 0, 2]
     bound = [0.0]
     custom = contract(pa.Check(lambda v: v > bound[0], element_wise=True), pa.Check(lambda s: s < s.max()))
-    for bound[0] in (-4, -3):  # noqa: B020  the same code, with another verdict
+    for bound[0] in (-4, -3):
         refit(contract=custom)
         write_day(3, rows=2000, seed=int(-bound[0]))
 

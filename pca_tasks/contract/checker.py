@@ -54,29 +54,29 @@ class Checker:
         ]
         return list(dict.fromkeys([*self.layout.names, *others]))
 
-    def __call__(self, batch: Batch) -> Checked:
+    def __call__(self, batch: Batch, *, with_bounds: bool = False) -> Checked:
         x, verdict = self.layout.matrix(batch)
-        low, high = bounds(x)
-        has_gaps = self._check_cells(x, low, high, verdict)
-        if self.rules:
-            layout = self.layout
+        extremes = bounds(x) if with_bounds or self.rules or not _is_finite(x) else None
+        has_gaps = extremes is not None and self._check_cells(x, *extremes, verdict)
+        if self.rules and extremes:
+            layout, (low, high) = self.layout, extremes
             known = zip(layout.columns, layout.spans, strict=True)
             self.rules.judge(
                 batch, verdict, {c.name: (low[s.start], high[s.start]) for c, s in known if c.is_scalar}
             )
-        start = batch.origin.start + batch.first_row
+        start = batch.position
         for failure, positions in self.settled.items():
             rows = np.zeros(len(batch), bool)
             rows[positions[slice(*np.searchsorted(positions, [start, start + len(batch)]))] - start] = True
             note(verdict, failure, rows)
         weights = self._weights(batch, verdict)
-        return self._passing(x, weights, verdict, (low, high), has_gaps)
+        return self._passing(x, weights, verdict, extremes, has_gaps)
 
     def check_matrix(self, x: Array) -> Checked:
         """The same check on features that are numbers already."""
         verdict: Verdict = {}
-        low, high = bounds(x)
-        return self._passing(x, None, verdict, (low, high), self._check_cells(x, low, high, verdict))
+        has_gaps = not _is_finite(x) and self._check_cells(x, *bounds(x), verdict)
+        return self._passing(x, None, verdict, None, has_gaps)
 
     def _check_cells(self, x: Array, low: Array, high: Array, verdict: Verdict) -> bool:
         """Note missing and infinite cells, looking only where the bounds show some. True if any is missing."""
@@ -134,3 +134,9 @@ class Checker:
         good = ~np.logical_or.reduce(list(verdict.values()))
         x = x.T.compress(good, axis=1).T if x.flags.f_contiguous else x[good]
         return Checked(x, None if weights is None else weights[good], good, verdict, None, has_gaps)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _is_finite(x: Array) -> bool:
+    """Any bad cell shows in its column's sum, which BLAS takes faster than a test of each cell."""
+    return bool(np.isfinite(np.ones(len(x), x.dtype) @ x).all())

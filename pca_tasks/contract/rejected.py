@@ -41,9 +41,6 @@ def rejected_rows(
 
     positions = pa.array(rows)
     columns = [batch.conformed(field, positions) for field in written]
-    added = [
-        pa.repeat(batch.origin.name, len(rows)),
-        pa.array(rows + batch.first_row),
-        pa.array(reasons).take(which),
-    ]
+    files = batch.by_span([span.origin.name for span in batch.spans], rows)
+    added = [files, pa.array(batch.row_numbers()[rows]), pa.array(reasons).take(which)]
     return pa.RecordBatch.from_arrays([*columns, *added], schema=schema)

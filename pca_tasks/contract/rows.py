@@ -17,7 +17,7 @@ from pca_tasks.errors import PCAError
 from pca_tasks.executors.cores import granted_cores
 from pca_tasks.executors.threads import Threads
 from pca_tasks.sources.columns import Column
-from pca_tasks.sources.splits import Batch, Origin, Reading
+from pca_tasks.sources.splits import Batch, Origin, Reading, Span
 from pca_tasks.sources.tables import as_frame, as_matrix, is_instance
 
 _FEW_ROWS = 10_000  # above this, a frame is converted a batch at a time
@@ -93,7 +93,7 @@ class Rows:
             return self._checker.check_matrix(x)
         assert self._frame is not None
         data = self._frame.slice(start, rows).batch(self._checker.names)
-        return self._checker(Batch(data, Origin("the table"), start))
+        return self._checker(Batch(data, (Span(Origin("the table"), start, data.num_rows),)))
 
 
 def _plain_matrix(x: Any, layout: Layout) -> Array | None:

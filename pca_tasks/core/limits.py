@@ -1,14 +1,16 @@
 """Alarm limits for T² and SPE: from formulas, or calibrated on rows the model has not seen."""
 
+from functools import reduce
+
 import numpy as np
 
 from pca_tasks.core import Array
 from pca_tasks.core.basis import Basis
 from pca_tasks.core.fitted import Limits, distances
-from pca_tasks.core.moments import Moments, measure
+from pca_tasks.core.moments import Moments, measure, merge
 from pca_tasks.core.sample import Sample
-from pca_tasks.core.scaling import Scaler, fit_scaler
-from pca_tasks.core.solvers import Spectrum, precision_of, solve_rows
+from pca_tasks.core.scaling import Scaler, fit_scaler, scaled_covariance
+from pca_tasks.core.solvers import Spectrum, precision_of, solve_covariance, solve_rows
 
 _FOLDS = 5
 _MAX_FOLD_WORK = 1e9  # multiplications in one fold's Gram matrix
@@ -74,18 +76,23 @@ def _by_folds(sample: Sample, scaler: Scaler, k: int) -> tuple[Array, Array] | N
     """Refit without each stretch of rows and judge it: neighbours in time would flatter the model."""
     t2, spe = [], []
     precision = precision_of(sample.rows.dtype)
-    x = scaler.fill(sample.rows).astype(np.float64, copy=False)
-    for fold in np.array_split(np.arange(len(x)), min(_FOLDS, len(x))):
-        held = slice(fold[0], fold[-1] + 1)
-        rows, weights = np.delete(x, held, axis=0), np.delete(sample.weights, held)
-        moments = measure(rows.copy(), weights, diagonal=True)
+    x, weights = scaler.fill(sample.rows).astype(np.float64, copy=False), sample.weights
+    is_wide = x.shape[1] > len(x)
+    folds = [slice(rows[0], rows[-1] + 1) for rows in np.array_split(np.arange(len(x)), min(_FOLDS, len(x)))]
+    parts = [measure(x[fold].copy(), weights[fold], diagonal=is_wide) for fold in folds]
+    for number, fold in enumerate(folds):
+        moments = reduce(merge, parts[:number] + parts[number + 1 :])
         if moments is None or moments.dof <= 0:
             continue
         theirs = fit_scaler(moments, scaler.method, scaler.is_level)
-        spectrum = solve_rows(rows, weights, theirs, moments.dof, precision, top=k)
-        kept = min(k, len(spectrum.values))
-        if kept:
-            found = distances(theirs.apply(x[held]), spectrum.axes(kept), spectrum.values[:kept])
+        if is_wide:
+            spectrum = solve_rows(
+                np.delete(x, fold, 0), np.delete(weights, fold), theirs, moments.dof, precision, k
+            )
+        else:
+            spectrum = solve_covariance(scaled_covariance(moments, theirs), precision, k)
+        if kept := min(k, len(spectrum.values)):
+            found = distances(theirs.apply(x[fold]), spectrum.axes(kept), spectrum.values[:kept])
             t2.append(found[1])
             spe.append(found[2])
     return (np.concatenate(t2), np.concatenate(spe)) if t2 else None

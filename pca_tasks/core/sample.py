@@ -1,5 +1,6 @@
 """A bounded, repeatable, mergeable sample of rows, for limits, recall and plots."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,13 +37,14 @@ def sampling_rate(n_rows: int, n_features: int) -> float:
     return min(1.0, wanted / max(n_rows, 1))
 
 
-def choose(first_row: int, n: int, salt: int, rate: float) -> tuple[Array, Array]:
-    """Positions and priorities of the sampled rows among n that start at `first_row` of a file."""
-    keys = np.arange(first_row + salt, first_row + salt + n, dtype=np.uint64)
+def choose(numbers: Array, rate: float) -> tuple[Array, Array]:
+    """Positions and priorities of the sampled rows, from their int64 row numbers, which are overwritten."""
+    keys = numbers.view(np.uint64)
     keys *= np.uint64(_GOLDEN)
-    keys >>= np.uint64(11)
-    chosen = np.flatnonzero(keys < np.uint64(rate * 2**53))
-    return chosen, keys[chosen] / 2**53
+    chosen = (
+        np.flatnonzero(keys < np.uint64(math.ceil(rate * 2**53) << 11)) if rate < 1 else np.arange(len(keys))
+    )
+    return chosen, (keys[chosen] >> np.uint64(11)) / 2**53
 
 
 def join(samples: Sequence[Sample]) -> Sample:

@@ -37,7 +37,7 @@ class _Summarize:
         return reduce(operator.add, map(self._of_batch, unit), Summary())
 
     def _of_batch(self, batch: Batch) -> Summary:
-        checked = self.checker(batch)
+        checked = self.checker(batch, with_bounds=True)
         samples = sample_of(batch, checked, self.rate)  # first: measuring overwrites the rows
         moments = measure(checked.x, checked.weights, diagonal=self.diagonal, known_bounds=checked.bounds)
         return Summary(len(batch) - len(checked.x), checked.counts(), moments, samples)
@@ -45,7 +45,7 @@ class _Summarize:
 
 def sample_of(batch: Batch, checked: Checked, rate: float) -> list[Sample]:
     """Copies of the sampled rows that passed and have weight."""
-    rows, priority = choose(batch.first_row, len(batch), batch.origin.salt, rate)
+    rows, priority = choose(batch.row_numbers(salted=True), rate)
     if checked.good is not None:
         passed = checked.good[rows]
         rows, priority = (np.cumsum(checked.good) - 1)[rows[passed]], priority[passed]
@@ -90,7 +90,9 @@ def _by_file(plan: Plan, job: _Summarize, store: MomentStore) -> Iterator[Summar
     """Each file's summary in order, from the store where it can be. Few are in memory at once."""
     dataset, layout, topic = plan.dataset, plan.roles.layout, topics(plan)
     d = len(layout.features)
-    entries = {item.name: store.entry(item, topic[item.name]) for item in dataset.inputs}
+    entries, is_stored = {}, {}
+    for item in dataset.inputs:
+        entries[item.name], is_stored[item.name] = store.entry(item, topic[item.name])
 
     def read_anew(inputs: list[Input]) -> Iterator[Summary]:
         if not inputs:
@@ -111,11 +113,11 @@ def _by_file(plan: Plan, job: _Summarize, store: MomentStore) -> Iterator[Summar
         except PCAError:
             return None
 
-    known = [item for item in dataset.inputs if store.holds(entries[item.name])]
-    unknown = [item for item in dataset.inputs if not store.holds(entries[item.name])]
+    known = [item for item in dataset.inputs if is_stored[item.name]]
+    unknown = [item for item in dataset.inputs if not is_stored[item.name]]
     with closing(read_anew(unknown)) as fresh, closing(dataset.io.map(fetch, known)) as stored:
         for item in dataset.inputs:
-            summary = next(stored if store.holds(entries[item.name]) else fresh)
+            summary = next(stored if is_stored[item.name] else fresh)
             if summary is None:
                 [summary] = read_anew([item])
             summary.inputs_with_rejects = (item.name,) if summary.rejected else ()
@@ -133,8 +135,8 @@ def find_levels(plan: Plan, store: MomentStore | None) -> dict[str, list[str]]:
     if not names:
         return {}
     settings, inputs = plan.settings, plan.dataset.inputs
-    topic = ["levels", names, sorted(set(names) & set(plan.passes.as_text))]
-    topic += [settings.encoding, settings.delimiter, settings.decimal, settings.sheet]
+    reading_options = [settings.encoding, settings.delimiter, settings.decimal, settings.sheet]
+    topic = digest(["levels", names, sorted(set(names) & set(plan.passes.as_text)), reading_options])
     by_file = {item.name: store.recall(item, topic) for item in inputs} if store else {}
     unknown = [item for item in inputs if by_file.get(item.name) is None]
     reading = Reading(names, len(names))

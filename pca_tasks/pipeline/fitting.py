@@ -28,7 +28,7 @@ from pca_tasks.sources.splits import Unit
 from pca_tasks.store.model_file import ModelParts
 from pca_tasks.store.run_file import FitRecord
 
-_THREADED_FEATURES = 300  # below this, BLAS threads cost more than they save
+_THREADED_FEATURES = 1_000  # below this, BLAS threads cost more than they save
 
 
 class Scaling:

@@ -19,6 +19,7 @@ from pca_tasks.pipeline.second_pass import Outcome, Projection, rejected_frame, 
 from pca_tasks.pipeline.validation import Data, open_source
 from pca_tasks.settings import Settings, check_task_options
 from pca_tasks.sources.location import Location
+from pca_tasks.store.parts import as_read
 
 _PLOTTED_ROWS, _PLOTTED_CELLS = 2_000, 4_000_000
 
@@ -37,7 +38,7 @@ class Scores:
         job = self.job()
         outcome = self.stream(job, batches.append, lambda _: None)
         enforce(self.plan, outcome.rejected, outcome.failures, kept_in=None)
-        return to_frame(pa.Table.from_batches(batches, job.scores_schema))
+        return to_frame(pa.Table.from_batches(batches, job.scores_schema).cast(as_read(job.scores_schema)))
 
     def rejected(self) -> pd.DataFrame:
         """The rows that failed their checks, with pca_file, pca_row and pca_reason."""

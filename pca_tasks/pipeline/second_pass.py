@@ -24,10 +24,10 @@ from pca_tasks.pipeline.plan import Plan
 from pca_tasks.sources.inputs import Input
 from pca_tasks.sources.location import Location
 from pca_tasks.sources.splits import Batch, Reading, Unit
-from pca_tasks.store.parts import ParquetSink, part_name
+from pca_tasks.store.parts import LABELS, ParquetSink, part_name
 
 _ALARMS = [("pca_t2", pa.float64()), ("pca_spe", pa.float64()), ("pca_outlier", pa.bool_())]
-_LABELS = [("pca_cause", pa.string()), ("pca_model", pa.string())]
+_LABELS = [(name, pa.dictionary(pa.int32(), pa.string())) for name in LABELS]
 
 
 @dataclass
@@ -79,7 +79,10 @@ class Projection:
             scores = [("pc", pa.list_(self.vector_type, self.fitted.k))]
         else:
             scores = [(name, pa.float64()) for name in self.fitted.score_names]
-        added = pa.schema([*scores, *_ALARMS, *_LABELS])
+        # Parquet writes a column faster if it has no place for nulls.
+        added = pa.schema(
+            pa.field(name, kind, name == "pca_cause") for name, kind in [*scores, *_ALARMS, *_LABELS]
+        )
         # SQL engines do not tell PC1 from pc1.
         if clashes := [field.name for field in self.carried if field.name.lower() in added.names]:
             raise PCAError(
@@ -147,9 +150,22 @@ class Projection:
             scores = [pa.FixedSizeListArray.from_arrays(flat, fitted.k)]
         else:
             scores = [_arrow(column) for column in np.ascontiguousarray(found.scores.T)]
-        cause = self._feature_names.take(pa.array(found.cause, mask=~found.outlier))
-        alarms = [_arrow(found.t2), _arrow(found.spe), pa.array(found.outlier)]
-        return [*scores, *alarms, cause, pa.repeat(fitted.id, len(cause))]
+        n, flags = len(found.t2), pa.py_buffer(np.packbits(found.outlier, bitorder="little"))
+        blamed = pa.Array.from_buffers(
+            pa.int32(), n, [flags, pa.py_buffer(found.cause)]
+        )  # null unless flagged
+        cause = pa.DictionaryArray.from_arrays(blamed, self._feature_names, safe=False)
+        model = pa.DictionaryArray.from_arrays(
+            _arrow(np.zeros(n, np.int32)), pa.array([fitted.id]), safe=False
+        )
+        return [
+            *scores,
+            _arrow(found.t2),
+            _arrow(found.spe),
+            pa.Array.from_buffers(pa.bool_(), n, [None, flags]),
+            cause,
+            model,
+        ]
 
 
 def setting_aside(plan: Plan) -> tuple[Projection, Reading]:

@@ -85,6 +85,8 @@ def validate(source: Any, *, output: Any = None, date: Date = None, **options: A
 
     with recording_failure(folder), executor_for(settings):
         plan, summary, solver = _first_pass(plan_fit(dataset, settings, day), store)
+        if store:
+            store.save_facts()
         enforce(plan, summary.rejected, summary.failures, kept_in=folder)
     moments = summary.moments
     if moments is None or moments.effective_rows < 1 + 1e-9 or not summary.samples:

@@ -26,7 +26,7 @@ from pca_tasks.sources.location import Location
 from pca_tasks.store.model_file import save_model
 from pca_tasks.store.moments import MomentStore, digest
 from pca_tasks.store.output import Output
-from pca_tasks.store.parts import ParquetSink, part_name, read_parts
+from pca_tasks.store.parts import ParquetSink, as_read, part_name, read_parts
 from pca_tasks.store.run_file import RunFile
 
 
@@ -82,7 +82,7 @@ def _write_run(scores: Scores, output: Output, settings: Settings) -> Written:
             (folder / "report.html").write(run.html().encode())
         with ExitStack() as stack:
             if table_file:  # written before the commit and swapped in after it
-                _copy_scores(stack, folder / "scores", table_file, job.scores_schema)
+                _copy_scores(stack, folder / "scores", table_file, as_read(job.scores_schema))
             output.seal(staged, record.model_dump_json(indent=2).encode())
             output.commit(staged.run_id, plan.date)
         if settings.keep_runs:  # under the lease, so that a backfill does not prune itself

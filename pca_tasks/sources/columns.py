@@ -1,12 +1,12 @@
 """One set of columns from inputs that differ in types, order and spelling."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
+from pydantic_core import from_json
 
 from pca_tasks.errors import PCAError, quoted
 from pca_tasks.sources import MAX_COLUMNS
@@ -113,7 +113,7 @@ def check_names(names: Sequence[str], owner: str) -> None:
 def pandas_index(schema: pa.Schema) -> list[str]:
     """The columns that pandas saved its index in."""
     try:
-        saved = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
+        saved = from_json((schema.metadata or {})[b"pandas"])["index_columns"]
     except (KeyError, ValueError, TypeError):
         return []
     return [name for name in saved if isinstance(name, str)]
@@ -136,7 +136,7 @@ def unify(inputs: Sequence[Sequence[Survey]]) -> tuple[dict[str, Column], list[d
     with_text: set[str] = set()
     previous: Sequence[Survey] = ()
     for surveys in inputs:
-        if len(surveys) == len(previous) == 1 and surveys[0].schema.equals(previous[0].schema):
+        if len(surveys) == len(previous) == 1 and _same(surveys[0].schema, previous[0].schema):
             spellings.append(spellings[-1])  # thousands of files usually share one schema
             continue
         names = dict.fromkeys(name for survey in surveys for name in survey.schema.names)
@@ -181,6 +181,10 @@ def common_type(types: Sequence[pa.DataType], name: str) -> pa.DataType:
         ].type
     except pa.ArrowException:
         return pa.string()
+
+
+def _same(schema: pa.Schema, other: pa.Schema) -> bool:
+    return schema is other or schema.equals(other)
 
 
 def _tally(survey: Survey, name: str) -> Tally:

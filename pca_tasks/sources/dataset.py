@@ -4,39 +4,28 @@ import datetime as dt
 import os
 from collections.abc import Collection, Sequence
 from functools import reduce
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 
 from pca_tasks.errors import PCAError, count
-from pca_tasks.executors.cores import granted_cores
 from pca_tasks.executors.threads import Threads
 from pca_tasks.settings import Settings
 from pca_tasks.sources.columns import (
     HEAD_ROWS,
     Column,
     check_names,
-    pandas_index,
     tally_of_typed_text,
     unify,
 )
-from pca_tasks.sources.inputs import Input, Parser, array_fingerprint, open_file, open_frame
+from pca_tasks.sources.inputs import Input, Memory, array_fingerprint
 from pca_tasks.sources.listing import File, find_files, last_partitions
 from pca_tasks.sources.location import Location
 from pca_tasks.sources.numbers import Tally, is_text, parse_numbers
-from pca_tasks.sources.parquet import OUR_MARK
+from pca_tasks.sources.opening import Opener
 from pca_tasks.sources.splits import Batch, Origin, Piece
-from pca_tasks.sources.tables import as_frame, as_stream
 
 _REMOTE_REQUESTS = 16
-
-
-class Memory(Protocol):
-    """Remembers facts about files for as long as they stay unchanged."""
-
-    def recall(self, item: Input, topic: object) -> Any: ...
-
-    def remember(self, item: Input, topic: object, facts: Any) -> None: ...
 
 
 class Dataset:
@@ -46,19 +35,20 @@ class Dataset:
         self.notes: list[str] = []
         self.places = locations_of(source)
         self.outside_window: list[File] = []
-        self.read: set[str] = set()  # the inputs whose rows have been asked for
-        self._parser = Parser(settings, settings.workers or granted_cores())
+        self._opener = Opener(settings, memory, self.io)
         if self.places:
-            self.all_inputs = self._open_files(settings, memory, until)
+            self.all_inputs = self._open_files(settings, until)
+        elif settings.window or settings.incremental:
+            raise PCAError("window and incremental work on files. This source is in memory.")
         else:
-            self.all_inputs = [self._open_object(source, settings)]
+            self.all_inputs = [self._opener.open_object(source)]
+        self.read = {item.name for item in self.all_inputs if item.splits is not None}  # beyond a fingerprint
         self.inputs = [item for item in self.all_inputs if item.rows]
         if not self.inputs:
             only = self.all_inputs[0]
             has_header = only.file is not None and only.file.format in ("csv", "workbook")
             raise PCAError(f"{self.name} has {'a header but ' if has_header else ''}no rows.")
 
-        self.read.update(item.name for item in self.all_inputs if not item.rows and memory is None)
         self.columns, spellings = unify([item.surveys for item in self.inputs])
         self._origins, self.rows = {}, 0
         for item, spelling in zip(self.inputs, spellings, strict=True):
@@ -82,11 +72,7 @@ class Dataset:
         def spelt(item: Input) -> frozenset[str]:
             return frozenset(self._origins[item.name].spelling.get(name, name) for name in as_text)
 
-        stale = [i for i in inputs if i.needs_parsing and (i.splits is None or i.converted & spelt(i))]
-        rows_before = [item.rows for item in stale]
-        self._parser.parse_files(stale, spelt)
-        if rows_before != [item.rows for item in stale]:
-            self.check_unchanged(stale)
+        self._opener.prepare(inputs, spelt)
         pieces = []
         for item in inputs:
             row = 0
@@ -117,61 +103,23 @@ class Dataset:
         """For small requests, which remote storage answers best many at a time."""
         return Threads(1 if all(place.is_local for place in self.places) else _REMOTE_REQUESTS)
 
-    def _open_files(self, settings: Settings, memory: Memory | None, until: dt.date | None) -> list[Input]:
+    def _open_files(self, settings: Settings, until: dt.date | None) -> list[Input]:
         files, self.notes = find_files(self.places)
         if settings.window:
             listed, files = files, last_partitions(files, settings.window, until)
             chosen = {file.location.path for file in files}
             self.outside_window = [file for file in listed if file.location.path not in chosen]
-        inputs = list(self.io.map(open_file, files))
-        theirs = [item for item in inputs if not _is_our_output(item)]
+        inputs = self._opener.open_files(files)
+        theirs = [item for item, file in zip(inputs, files, strict=True) if file.named or not item.is_scores]
         if 0 < len(theirs) < len(inputs):
             self.notes.append(f"Passed over {count(len(inputs) - len(theirs), 'file')} of earlier scores.")
-            inputs = theirs
-
-        topic = ("survey", settings.encoding, settings.delimiter, settings.decimal, settings.sheet)
-        unknown = []
-        for item in inputs:
-            if item.needs_parsing:
-                saved = memory.recall(item, topic) if memory else None
-                if saved is None:
-                    unknown.append(item)
-                else:
-                    item.restore_surveys(saved)
-        self._parser.parse_files(unknown, lambda _: frozenset())
-        self.read.update(item.name for item in unknown)
-        if memory:
-            for item in unknown:
-                memory.remember(item, topic, item.surveys_as_json())
+            return theirs
         return inputs
 
-    def _open_object(self, source: Any, settings: Settings) -> Input:
-        if settings.window or settings.incremental:
-            raise PCAError("window and incremental work on files. This source is in memory.")
-        name = f"<{type(source).__name__}>"
-        frame = as_frame(source)
-        if frame is not None and settings.executor == "threads":
-            return open_frame(frame, source)
-        if frame is not None:  # workers elsewhere cannot see this memory
-            item = self._parser.parse_stream(frame.read(list(frame.columns), 16_384), name)
-            item.index = frame.index
-            return item
-        stream = as_stream(source)
-        if stream is None:
-            raise PCAError(
-                f"Cannot read rows from {type(source).__name__}. Pass a path, a pandas, Polars or Arrow "
-                "table, a 2-D array or an Arrow stream."
-            )
-        return self._parser.parse_stream(stream, name)
-
     def _label_columns(self) -> None:
-        last_metadata = None
         for item in self.inputs:
             schema = item.surveys[0].schema
-            metadata = (schema.metadata or {}).get(b"pandas")
-            index = item.index or (pandas_index(schema) if metadata != last_metadata else ())
-            last_metadata = metadata
-            for name in self.columns.keys() & index:
+            for name in self.columns.keys() & item.index:
                 self.columns[name].label = "pandas index"
             for name in self._origins[item.name].partition:
                 column = self.columns.setdefault(name, Column(name))
@@ -181,7 +129,7 @@ class Dataset:
 
     def _tally_parquet_text(self, settings: Settings, memory: Memory | None) -> None:
         """A footer does not say whether a text column holds numbers. Its first rows mostly do."""
-        files = [item for item in self.inputs if item.file and not item.needs_parsing]
+        files = [item for item in self.inputs if item.is_parquet]
         columns = [column for column in self.columns.values() if column.has_text and not column.label]
         head = self.head([column.name for column in columns], files[-1]) if files and columns else None
         for column in columns:
@@ -195,7 +143,7 @@ class Dataset:
             column.tally = column.tally.plus(tally)
 
     def _tally_whole(self, item: Input, name: str, memory: Memory | None) -> Tally:
-        if memory and (saved := memory.recall(item, ["tally", name])):
+        if memory and (saved := memory.recall(item, f"tally {name}")):
             return Tally(*saved)
         parts = (
             batch.column(name) for piece in self.pieces([item]) for batch in piece.batches([name], 65_536)
@@ -204,7 +152,7 @@ class Dataset:
             Tally.plus, (parse_numbers(part).tally for part in parts if is_text(part.type)), Tally()
         )
         if memory:
-            memory.remember(item, ["tally", name], tally)
+            memory.remember(item, f"tally {name}", tally)
         return tally
 
 
@@ -217,10 +165,3 @@ def locations_of(source: Any) -> list[Location]:
             raise PCAError("The source is an empty list.")
         return [Location.of(item) for item in source]
     return []
-
-
-def _is_our_output(item: Input) -> bool:
-    """Scores that an earlier run published among the data."""
-    if item.file is None or item.file.named or not item.surveys:
-        return False
-    return OUR_MARK in (item.surveys[0].schema.metadata or {})

@@ -150,7 +150,7 @@ class Location:
     def read(self, start: int = 0, end: int | None = None) -> bytes:
         def fetch() -> bytes:
             if self.is_local:
-                with open(self.path, "rb") as file:
+                with open(self.path, "rb", buffering=0) as file:
                     file.seek(start)
                     return file.read(-1 if end is None else end - start)
             if end is None:

@@ -3,10 +3,12 @@
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 
+from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
 from pca_tasks.executors import Executor
 
@@ -34,15 +36,18 @@ class TableSplit:
         return self.table.num_rows
 
     def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        table = self.table.select(present(names, self.table.schema))
+        table, held = self.table, self.table.schema.names
+        if held != list(names):
+            table = table.select(present(names, held))
         for start in range(0, self.rows, batch_rows):
-            yield from table.slice(start, batch_rows).combine_chunks().to_batches()
+            batches = (table if self.rows <= batch_rows else table.slice(start, batch_rows)).to_batches()
+            yield batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
-def present(names: Sequence[str], schema: pa.Schema) -> list[str]:
-    """The names that the schema has; failing that its first, since a batch needs a column to have rows."""
-    known = set(schema.names)
-    return [name for name in names if name in known] or schema.names[:1]
+def present(names: Sequence[str], held: Sequence[str]) -> list[str]:
+    """The names that are held; failing that the first that is, since a batch needs a column to have rows."""
+    known = set(held)
+    return [name for name in names if name in known] or list(held[:1])
 
 
 @dataclass(frozen=True)
@@ -60,23 +65,50 @@ class Origin:
         return zlib.crc32(repr((self.name.rpartition("/")[2], dict(self.partition))).encode())
 
 
-@dataclass(frozen=True)
-class Batch:
-    data: pa.RecordBatch
+class Span(NamedTuple):
     origin: Origin
     first_row: int  # within the input
+    rows: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of a source, from one input or from several small ones of one schema."""
+
+    data: pa.RecordBatch
+    spans: tuple[Span, ...]
     decimal: str | None = None  # for numbers that are still text
 
     def __len__(self) -> int:
         return self.data.num_rows
+
+    @property
+    def origin(self) -> Origin:
+        return self.spans[0].origin
+
+    @property
+    def position(self) -> int:
+        """Rows of the source before the batch."""
+        return self.origin.start + self.spans[0].first_row
+
+    def row_numbers(self, *, salted: bool = False) -> Array:
+        """Each row's number within its input. Salted, they are the keys that sampling goes by."""
+        firsts = [(span.first_row + salted * span.origin.salt, span.rows) for span in self.spans]
+        ranges = [np.arange(first, first + rows) for first, rows in firsts]
+        return ranges[0] if len(ranges) == 1 else np.concatenate(ranges)
+
+    def by_span(self, values: Sequence[str | None], rows: Array | slice = slice(None)) -> pa.Array:
+        """A column, or some rows of it, that has one value for each span."""
+        which = np.repeat(np.arange(len(values), dtype=np.int32), [span.rows for span in self.spans])
+        return pa.array(values, pa.string()).take(which[rows])
 
     def column(self, name: str) -> pa.Array:
         """The column as the input has it; a partition key's value; or nulls where the input lacks it."""
         position = self.data.schema.get_field_index(name)
         if position >= 0:
             return self.data.column(position)
-        value = self.origin.partition.get(name)
-        return pa.nulls(len(self)) if value is None else pa.repeat(value, len(self))
+        values = [span.origin.partition.get(name) for span in self.spans]
+        return pa.nulls(len(self)) if all(value is None for value in values) else self.by_span(values)
 
     def conformed(self, wanted: pa.Field, rows: pa.Array | None = None) -> pa.Array:
         """The column, or some rows of it, in the type that the whole source shares."""
@@ -110,7 +142,7 @@ class Piece:
             if ours:
                 data = data.rename_columns([ours.get(name, name) for name in data.schema.names])
             if data.num_rows:
-                yield Batch(data, self.origin, row, self.decimal)
+                yield Batch(data, (Span(self.origin, row, data.num_rows),), self.decimal)
                 row += data.num_rows
 
 
@@ -124,7 +156,7 @@ class Reading:
     @property
     def batch_rows(self) -> int:
         """About a cache's worth, but long enough that a wide batch repays its d × d result."""
-        by_cache = min(1_600_000 // self.width, 65_536)
+        by_cache = min(1_200_000 // self.width, 65_536)
         return max(by_cache, min(8 * self.width, 8_000_000 // self.width), 1)
 
 
@@ -141,8 +173,31 @@ class Unit:
         return sum(piece.split.rows for piece in self.pieces)
 
     def __iter__(self) -> Iterator[Batch]:
+        """Its batches. Short ones are joined, since each costs as much to handle as a long one."""
+        held: list[Batch] = []
+        rows, full = 0, self.reading.batch_rows
         for piece in self.pieces:
-            yield from piece.batches(self.reading.names, self.reading.batch_rows)
+            for batch in piece.batches(self.reading.names, full):
+                if held and (rows + len(batch) > full or not _can_follow(held[-1], batch)):
+                    yield _joined(held)
+                    held, rows = [], 0
+                if not held and 4 * len(batch) > full:
+                    yield batch
+                else:
+                    held.append(batch)
+                    rows += len(batch)
+        if held:
+            yield _joined(held)
+
+
+def _can_follow(last: Batch, batch: Batch) -> bool:
+    adjacent = last.position + len(last) == batch.position
+    return adjacent and last.decimal == batch.decimal and last.data.schema.equals(batch.data.schema)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    data = batches[0].data if len(batches) == 1 else pa.concat_batches([batch.data for batch in batches])
+    return Batch(data, tuple(span for batch in batches for span in batch.spans), batches[0].decimal)
 
 
 def units(
@@ -189,7 +244,12 @@ def _shared(piece: Piece, reading: Reading) -> Iterator[list[Piece]]:
     origin = replace(piece.origin, spelling={})
     for batch in piece.batches(reading.names, reading.batch_rows):
         group.append(
-            Piece(TableSplit(pa.Table.from_batches([batch.data])), origin, batch.first_row, piece.decimal)
+            Piece(
+                TableSplit(pa.Table.from_batches([batch.data])),
+                origin,
+                batch.spans[0].first_row,
+                piece.decimal,
+            )
         )
         if (len(group) + 1) * reading.batch_rows * reading.width > _SHARED_UNIT_CELLS:
             yield group

@@ -17,7 +17,7 @@ from pca_tasks.sources.numbers import Tally
 from pca_tasks.sources.owner import new_mark
 from pca_tasks.sources.splits import Split, TableSplit
 
-MEMORY_BYTES = 1 << 26
+MEMORY_BYTES = 384 << 20
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,20 @@ class Spool:
     def __reduce__(self) -> tuple[object, ...]:
         return _empty_spool, (self._parent,)  # a copy must not delete the original's files
 
-    def put(self, table: pa.Table) -> Split:
+    @property
+    def has_room(self) -> bool:
+        return self._room > 0
+
+    def reserve(self, size: int) -> bool:
+        """Whether this many more bytes may stay in memory."""
         with self._lock:
-            self._room -= table.nbytes
-            if self._room >= 0:
-                return TableSplit(table)
+            self._room -= size
+            return self._room >= 0
+
+    def put(self, table: pa.Table) -> Split:
+        if self.reserve(table.nbytes):
+            return TableSplit(table)
+        with self._lock:
             if self._cleanup is None:
                 self._open()
         location = self._folder / f"{secrets.token_hex(8)}.arrows"

@@ -1,6 +1,6 @@
-"""The store behind incremental refits: facts about each file, kept for as long as it is unchanged.
+"""The store behind incremental refits: what is known of each file, kept for as long as it is unchanged.
 
-It is only ever a shortcut. An entry that is absent or damaged means that the file is read again.
+It is only ever a shortcut. Whatever is absent or damaged is found again by reading the file.
 """
 
 import hashlib
@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 from pca_tasks.errors import PCAError
@@ -18,6 +18,7 @@ from pca_tasks.sources.listing import File
 from pca_tasks.sources.location import Location
 
 _ENTRY = re.compile(r"[0-9a-f]{24}-[0-9a-f]{24}")
+_FACTS = "facts"
 
 
 def digest(facts: object) -> str:
@@ -27,54 +28,88 @@ def digest(facts: object) -> str:
 
 
 class MomentStore:
+    """Large entries have a file each. Small facts share one, so that a refit reads them at once.
+
+    Both are named by their file's fingerprint and a topic, which holds all else that affects them.
+    """
+
     def __init__(self, output: Location) -> None:
         self.folder = output / "_moments"
+        self._present = set(self.folder.names())
         self._used: set[str] = set()
+        values, places = json.loads(self._read(_FACTS) or "[[], {}]")
+        self._facts: dict[str, Any] = {name: values[place] for name, place in places.items()}
+        self._facts_changed = False
 
-    @cached_property
-    def _present(self) -> set[str]:
-        return set(self.folder.names())
-
-    def entry(self, item: Input, topic: str) -> Location:
-        """Where the facts on this topic go. The topic is a digest of everything else that affects them."""
-        assert item.file is not None
-        name = f"{_file_key(item.file)}-{digest(f'{item.fingerprint} {topic}')}"
-        self._used.add(name)
-        return self.folder / name
-
-    def holds(self, entry: Location) -> bool:
-        return entry.name in self._present
+    def entry(self, item: Input, topic: str) -> tuple[Location, bool]:
+        """Where the entry goes, and whether it is there."""
+        name = self._name(item, topic)
+        return self.folder / name, name in self._present
 
     def read(self, item: Input, topic: str) -> bytes | None:
-        entry = self.entry(item, topic)
+        return self._read(self._name(item, topic))
+
+    def write(self, item: Input, topic: str, data: bytes) -> None:
+        self._write(self._name(item, topic), data)
+
+    def recall(self, item: Input, topic: str) -> Any:
+        return self._facts.get(self._name(item, topic))
+
+    def remember(self, item: Input, topic: str, facts: Any) -> None:
+        self._facts[self._name(item, topic)] = facts
+        self._facts_changed = True
+
+    def save_facts(self) -> None:
+        """Equal facts are stored once."""
+        if self._facts_changed:
+            distinct: dict[str, int] = {}
+            places = {
+                name: distinct.setdefault(_as_json(facts), len(distinct))
+                for name, facts in self._facts.items()
+            }
+            self._write(_FACTS, f"[[{','.join(distinct)}], {json.dumps(places)}]".encode())
+            self._facts_changed = False
+
+    def forget_unused(self, outside_window: Iterable[File]) -> None:
+        """Entries hold raw rows, so they go with their file, and with the settings that chose their columns."""
+        resting = {_file_key(str(file.location), file) for file in outside_window}
         with suppress(PCAError):
-            data = entry.read() if self.holds(entry) else b""
+            for name in (self._present | self._facts.keys()) - self._used:
+                if not _ENTRY.fullmatch(name) or name.partition("-")[0] in resting:
+                    continue
+                if name in self._facts:
+                    del self._facts[name]
+                    self._facts_changed = True
+                else:
+                    (self.folder / name).remove()
+            self.save_facts()
+            if any(name.startswith(".") for name in self._present):
+                self.folder.clear_leftovers()
+
+    def _name(self, item: Input, topic: str) -> str:
+        assert item.file is not None
+        name = f"{_file_key(item.name, item.file)}-{digest(f'{item.fingerprint} {topic}')}"
+        self._used.add(name)
+        return name
+
+    def _read(self, name: str) -> bytes | None:
+        with suppress(PCAError):
+            data = (self.folder / name).read() if name in self._present else b""
             if data and zlib.crc32(data[4:]) == int.from_bytes(data[:4], "little"):
                 return data[4:]
         return None
 
-    def write(self, item: Input, topic: str, data: bytes) -> None:
-        entry = self.entry(item, topic)
-        entry.write(zlib.crc32(data).to_bytes(4, "little") + data)
-        self._present.add(entry.name)
-
-    def recall(self, item: Input, topic: object) -> Any:
-        data = self.read(item, digest(topic))
-        return None if data is None else json.loads(data)
-
-    def remember(self, item: Input, topic: object, facts: Any) -> None:
-        self.write(item, digest(topic), json.dumps(facts).encode())
-
-    def forget_unused(self, outside_window: Iterable[File]) -> None:
-        """Entries hold raw rows, so they go with their file, and with the settings that chose their columns."""
-        resting = {_file_key(file) for file in outside_window}
-        with suppress(PCAError):
-            for name in self._present - self._used:
-                if _ENTRY.fullmatch(name) and name.partition("-")[0] not in resting:
-                    (self.folder / name).remove()
-            if any(name.startswith(".") for name in self._present):
-                self.folder.clear_leftovers()
+    def _write(self, name: str, data: bytes) -> None:
+        (self.folder / name).write(zlib.crc32(data).to_bytes(4, "little") + data)
+        self._present.add(name)
 
 
-def _file_key(file: File) -> str:
-    return digest(f"{file.location} {file.stat.size} {file.stat.version}")
+def _file_key(name: str, file: File) -> str:
+    return digest(f"{name} {file.stat.size} {file.stat.version}")
+
+
+def _as_json(facts: Any) -> str:
+    return _quoted(facts) if isinstance(facts, str) else json.dumps(facts)
+
+
+_quoted = lru_cache(maxsize=2)(json.dumps)  # one long schema, for file after file

@@ -1,5 +1,6 @@
 """Writes record batches as one Parquet file, whole or not at all."""
 
+import base64
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -14,6 +15,7 @@ from pca_tasks.sources.location import Location
 from pca_tasks.sources.numbers import is_text
 from pca_tasks.sources.parquet import OUR_MARK
 
+LABELS = ("pca_cause", "pca_model")  # handed to the writer as dictionaries, which spares it the hashing
 _ROW_GROUP_BYTES = 1 << 24
 _COMPUTED = re.compile(r"pc\d*|pca_t2|pca_spe")
 
@@ -41,7 +43,7 @@ class ParquetSink:
 
     def append(self, batch: pa.RecordBatch) -> None:
         self._held.append(batch)
-        self._held_bytes += batch.get_total_buffer_size()
+        self._held_bytes += batch.nbytes
         if self._held_bytes >= _ROW_GROUP_BYTES:
             self._flush()
 
@@ -64,16 +66,25 @@ class ParquetSink:
         # Scores are noise to a compressor, and encoding them would take longer than computing them.
         others = [field for field in self._schema if not _COMPUTED.fullmatch(field.name)]
         try:
-            return pq.ParquetWriter(
+            writer = pq.ParquetWriter(
                 path,
                 self._schema,
                 compression={field.name: "snappy" for field in others},
                 use_dictionary=[field.name for field in others if is_text(field.type)],
-                write_statistics=[field.name for field in others],
+                write_statistics=[field.name for field in others if field.name not in LABELS],
                 write_batch_size=16_384,
+                store_schema=False,
             )
         except pa.ArrowNotImplementedError as error:
             raise PCAError(f"A column cannot be stored in Parquet ({error}). List it in exclude.") from None
+        stored = base64.b64encode(as_read(self._schema).serialize())
+        writer.add_key_value_metadata({b"ARROW:schema": stored, OUR_MARK: b"1"})
+        return writer
+
+
+def as_read(schema: pa.Schema) -> pa.Schema:
+    """The schema that readers see, in which the labels are plain text."""
+    return pa.schema([f.with_type(pa.string()) if f.name in LABELS else f for f in schema], schema.metadata)
 
 
 def read_parts(folder: Location) -> Iterator[pa.Table]:
