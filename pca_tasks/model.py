@@ -48,7 +48,7 @@ class Model:
         self.limits = _LimitsByName(fitted.limits._asdict())
 
     @classmethod
-    def load(cls, path: "Path | Model") -> "Model":
+    def load(cls, path: "Path | Location | Model") -> "Model":
         """From a model.json, a run folder, or an output folder's latest run."""
         if isinstance(path, Model):
             return path

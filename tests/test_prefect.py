@@ -98,7 +98,7 @@ def test_a_flow_stores_no_table(api):
     before = api("/flow_runs/count")
     with pytest.raises(PCAError, match="must be a path or URL, not DataFrame"):
         pca_flow(frame(), "out")
-    with pytest.raises(PCAError, match="variance=0.9"):
+    with pytest.raises(PCAError, match=r"variance=0\.9"):
         pca_flow(WINE, "out", n_components=0.9)
     with pytest.raises(PCAError, match="within its settings"):
         pca_flow(WINE, "out", whiten=True)

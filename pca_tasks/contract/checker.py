@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -83,6 +83,7 @@ class Checker:
         layout, gappy = self.layout, np.isnan(low)
         if gappy.any():
             low, high = np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)
+        rows: Any
         explained: dict[str | None, Array] = {}
         for failure, rows in verdict.items():
             explained[failure.column] = rows | explained.get(failure.column, False)

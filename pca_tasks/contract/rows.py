@@ -18,14 +18,15 @@ from pca_tasks.executors.cores import granted_cores
 from pca_tasks.executors.threads import Threads
 from pca_tasks.sources.columns import Column
 from pca_tasks.sources.splits import Batch, Origin, Reading, Span
-from pca_tasks.sources.tables import as_frame, as_matrix, is_instance
+from pca_tasks.sources.tables import Frame, as_frame, as_matrix, is_instance
 
 _FEW_ROWS = 10_000  # above this, a frame is converted a batch at a time
 
 
 class Rows:
     def __init__(self, x: Any, layout: Layout) -> None:
-        self._given, self._frame = x, None
+        self._given = x
+        self._frame: Frame | None = None
         self.index = x.index if isinstance(x, pd.DataFrame) else None
         self._matrix = _plain_matrix(x, layout)
         if self._matrix is not None:

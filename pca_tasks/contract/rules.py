@@ -94,7 +94,7 @@ class Rules:
         if any(name is None or callable(check.groupby) for name, check in self.whole_checks):
             return list(self.views)
         spelt = {view.name: name for name, view in self.views.items()}
-        groups = [spelt.get(by, by) for _, check in self.whole_checks for by in check.groupby or ()]
+        groups = [spelt.get(by, by) for _, check in self.whole_checks for by in _group_keys(check)]
         checked = [name for name, _ in self.whole_checks if name is not None]
         return list(dict.fromkeys([*checked, *groups, *(name for names, _ in self.unique for name in names)]))
 
@@ -104,7 +104,7 @@ class Rules:
         def of_check(check: pandera.Check) -> list[object]:
             given = {
                 key: sorted(map(repr, v)) if is_list_like(v) else repr(v)
-                for key, v in check.statistics.items()
+                for key, v in (check.statistics or {}).items()
             }
             return [builtin_name(check), given, check.ignore_na, check.error]
 
@@ -190,17 +190,19 @@ def bind(schema: pandera.DataFrameSchema, dataset: Dataset, *, stream_code: bool
     def streams(check: pandera.Check) -> bool:
         return builtin_name(check) in ROW_CHECKS or (check.element_wise and stream_code)
 
-    columns, whole, unique, warnings = [], [], [], []
-    row_checks: list[pandera.Check] = []
-    for name, part in [*((name, part) for name, _, part in parts), (None, schema)]:
+    columns, row_checks = [], []
+    whole: list[tuple[str | None, pandera.Check]] = []
+    unique: list[tuple[tuple[str, ...], Any]] = []
+    owners: list[tuple[str | None, Any]] = [*((name, part) for name, _, part in parts), (None, schema)]
+    for owner, part in owners:
         checks = [check for check in [*part.checks, *categories_check(part)] if not check.raise_warning]
-        warnings += [str(check.name) for check in part.checks if check.raise_warning]
-        whole += [(name, check) for check in checks if not streams(check)]
-        if name is None:
-            row_checks += filter(streams, checks)
+        whole += [(owner, check) for check in checks if not streams(check)]
+        if owner is None:
+            row_checks = list(filter(streams, checks))
         else:
-            columns.append(ColumnRule(views[name], part.nullable, tuple(filter(streams, checks))))
-            unique += [((name,), _KEEP[part.report_duplicates])] if part.unique else []
+            columns.append(ColumnRule(views[owner], part.nullable, tuple(filter(streams, checks))))
+            unique += [((owner,), _KEEP[part.report_duplicates])] if part.unique else []
+    warnings = [str(check.name) for _, part in owners for check in part.checks if check.raise_warning]
     if schema.dtype is not None:
         ruled = {name for name, _, _ in parts}
         columns += [
@@ -274,6 +276,10 @@ def _check_structure(
     if schema.ordered and list(ruled) != [name for name in dataset.columns if name in ruled]:
         raise ChecksFailed(f"The columns of {dataset.name} are not in the contract's order.")
     return tuple(extra) if schema.strict == "filter" else ()
+
+
+def _group_keys(check: pandera.Check) -> list[str]:
+    return check.groupby if isinstance(check.groupby, list) else []
 
 
 def _failure(name: str | None, check: pandera.Check) -> Failure:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def check_magnitudes(moments: Moments, features: Sequence[str]) -> None:
     variance = moments.variance
     unfit = ~np.isfinite(variance) | (~is_constant(moments) & (variance < _SMALLEST_SQUARE))
     if unfit.any():
-        names = quoted(features[i] for i in np.flatnonzero(unfit))
+        names = quoted(compress(features, unfit))
         raise PCAError(f"The values of {names} are too large or too small to square. Change their unit.")
 
 

@@ -1,13 +1,17 @@
 """A thread per split. Arrow and BLAS release the interpreter lock, so threads scale."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import reduce
 from itertools import chain, islice
 
+import numpy as np
+
 from pca_tasks.executors import R, T
 from pca_tasks.executors.cores import blas_threads
+
+_REUSED_BYTES = 30 << 20
 
 
 class Threads:
@@ -16,7 +20,7 @@ class Threads:
     def __init__(self, workers: int) -> None:
         self.workers = workers
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R]:
         """Items are drawn only a little ahead of the results, which keeps memory flat."""
         rest = iter(items)
         first = list(islice(rest, 2))
@@ -24,6 +28,9 @@ class Threads:
             if len(first) < 2 or self.workers == 1:
                 yield from map(function, chain(first, rest))
                 return
+            # Once a block this big is freed, glibc keeps smaller ones for reuse. Otherwise each batch's
+            # arrays go back to the system, and are faulted in again for the next.
+            np.empty(_REUSED_BYTES, np.uint8)
             function = blas_threads(1)(function)  # some BLAS builds have a setting per thread
             pool = ThreadPoolExecutor(self.workers, thread_name_prefix="pca")
             pending: deque[Future[R]] = deque(pool.submit(function, item) for item in first)

@@ -41,7 +41,7 @@ def to_sql(fitted: Fitted, layout: Layout, table: str, dialect: str, *, statisti
     def score(weights: Array) -> str:
         weights = weights / scaler.scale
         if layout.normalize:  # the length comes out of the sum, or each term would repeat it
-            return f"{_dot(values, weights)} / SQRT({squared_length}) - {_number(weights @ scaler.center)}"
+            return f"{_dot(values, weights)} / SQRT({squared_length}) - {_number(float(weights @ scaler.center))}"
         return _dot(centred, weights)
 
     scorable = f"{inputs.scorable} AND {squared_length} > 0" if layout.normalize else inputs.scorable

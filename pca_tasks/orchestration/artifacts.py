@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from uuid import UUID
 
 from prefect import artifacts, runtime
 from prefect.events import emit_event
@@ -92,7 +91,7 @@ def announce_drift(record: RunFile) -> None:
 @contextmanager
 def progress_artifact(description: str) -> Iterator[None]:
     """A bar on the run's page that follows the passes within the block."""
-    artifact: UUID | None = None
+    artifact: Any = None
     sent = time.monotonic()
     with _only_warning("progress"):
         artifact = artifacts.create_progress_artifact(0, description=description)

@@ -34,7 +34,7 @@ def connected() -> Iterator[None]:
     def is_worth_showing(record: logging.LogRecord) -> bool:
         return record.levelno == logging.WARNING  # an error comes back as an exception
 
-    embedded = {
+    embedded: dict[Any, Any] = {
         PREFECT_SERVER_EPHEMERAL_ENABLED: True,
         PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS: _FIRST_START_SECONDS,
     }

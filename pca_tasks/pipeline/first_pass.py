@@ -2,7 +2,7 @@
 
 import hashlib
 import operator
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -94,7 +94,7 @@ def _by_file(plan: Plan, job: _Summarize, store: MomentStore) -> Iterator[Summar
     for item in dataset.inputs:
         entries[item.name], is_stored[item.name] = store.entry(item, topic[item.name])
 
-    def read_anew(inputs: list[Input]) -> Iterator[Summary]:
+    def read_anew(inputs: list[Input]) -> Generator[Summary]:
         if not inputs:
             return
         rate = min(job.rate * _SPARE_SAMPLE, sampling_rate(min(item.rows for item in inputs), d))

@@ -3,7 +3,7 @@
 import datetime as dt
 import operator
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -75,7 +75,7 @@ class Passes:
         reading: Reading,
         inputs: Sequence[Input] | None = None,
         **how: bool,
-    ) -> Iterator[tuple[str, R]]:
+    ) -> Generator[tuple[str, R]]:
         """Each unit's result, in input order, with the name of its first input."""
         inputs = self.dataset.inputs if inputs is None else inputs
         if not inputs:

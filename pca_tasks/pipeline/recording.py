@@ -44,7 +44,7 @@ def record_of(scores: Scores, outcome: Outcome, settings: Settings, run_id: str,
         rows_rejected=outcome.rejected,
         rows_flagged=int(causes.sum()),
         files_read=sum(item.file is not None and item.name in dataset.read for item in dataset.all_inputs),
-        drift=drift and drift.found,
+        drift=drift.found if drift else None,
         moved=drift.moves if drift else [],
         causes=dict(
             Counter({fitted.features[i]: int(causes[i]) for i in np.flatnonzero(causes)}).most_common(

@@ -63,9 +63,9 @@ def biplot(fitted: Fitted, found: Diagnosis) -> Chart:
     chosen = np.argsort(-np.linalg.norm(arrows, axis=1), kind="stable")[:_MAX_ARROWS]
     tips = arrows[chosen] / np.abs(arrows).max() * 0.85 * reach
     marks = [
-        Marks("points", *points[~found.outlier].T, BLUE),
-        Marks("points", *points[found.outlier].T, RED),
-        Marks("arrows", *tips.T, INK),
+        Marks("points", points[~found.outlier, 0], points[~found.outlier, 1], BLUE),
+        Marks("points", points[found.outlier, 0], points[found.outlier, 1], RED),
+        Marks("arrows", tips[:, 0], tips[:, 1], INK),
     ]
     x, y = (
         Axis(

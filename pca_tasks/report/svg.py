@@ -92,7 +92,9 @@ def _arrows(xs: list[float], ys: list[float], colour: str, chart: Chart) -> Iter
     pixels = np.array([_NARROWEST, chart.height]) / 100
     badges: list[np.ndarray] = []
     for tip in np.column_stack([xs, ys]):
-        yield _line(*origin, *tip, f'stroke="{colour}" stroke-width="1.3" stroke-opacity=".75"')
+        yield _line(
+            origin[0], origin[1], tip[0], tip[1], f'stroke="{colour}" stroke-width="1.3" stroke-opacity=".75"'
+        )
         yield _dots([tip[0]], [tip[1]], colour, 2.5, 1)
         # Features that point the same way would hide each other's numbers: slide down the shaft.
         places = [origin + (tip - origin) * share for share in np.linspace(1, 0.2, 33)]

@@ -24,8 +24,8 @@ from pca_tasks.sources.owner import new_mark
 from pca_tasks.sources.spool import Chunk
 
 _HEAD_BYTES, _MAX_HEAD_BYTES = 1 << 16, 1 << 25
-_BLOCK_BYTES = 1 << 22
-_BLOCKS_PER_CHUNK = 4
+_BLOCK_BYTES = 2 * MAX_CELL_BYTES  # a row must fit in one
+_BLOCKS_PER_CHUNK = 6
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,7 @@ class Location:
 
     @property
     def name(self) -> str:
-        return posixpath.basename(str(self))
+        return str(self).rpartition("/")[2]
 
     @property
     def parent(self) -> "Location":
@@ -151,7 +151,8 @@ class Location:
         def fetch() -> bytes:
             if self.is_local:
                 with open(self.path, "rb", buffering=0) as file:
-                    file.seek(start)
+                    if start:
+                        file.seek(start)
                     return file.read(-1 if end is None else end - start)
             if end is None:
                 return self.fs.cat_file(self.path, start=start or None)

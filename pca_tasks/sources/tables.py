@@ -78,7 +78,9 @@ def as_frame(source: Any) -> Frame | None:
 def as_matrix(source: Any) -> np.ndarray:
     """Rows of real numbers, with NaN for None and for masked cells."""
     try:
-        array = source.astype(float).filled(np.nan) if np.ma.isMaskedArray(source) else np.asarray(source)
+        array = (
+            np.ma.filled(source.astype(float), np.nan) if np.ma.isMaskedArray(source) else np.asarray(source)
+        )
         if array.dtype.kind in "bO" or (array.dtype.kind in "fiu" and not _is_plain(array.dtype)):
             array = array.astype(np.float64)
     except (ValueError, TypeError):

@@ -1,6 +1,6 @@
 """What is kept on disk: models, run folders and stored moments."""
 
-from typing import TypeVar
+from typing import Final, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from pca_tasks.errors import PCAError
 from pca_tasks.sources.location import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 
 Document = TypeVar("Document", bound=BaseModel)
 

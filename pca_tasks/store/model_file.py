@@ -1,5 +1,6 @@
 """model.json: all that scoring needs, as plain data. Loading it runs no code."""
 
+from collections.abc import Sized
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -92,19 +93,11 @@ class ModelFile(_Part):
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
         d, k = len(self.features), len(self.components)
-        by_feature = [
-            self.center,
-            self.scale,
-            self.mean,
-            self.deviation,
-            self.spread,
-            self.lively,
-            *self.components,
-        ]
-        by_component: list[list[Any]] = [
-            self.eigenvalues,
-            *([self.turn, *self.turn] if self.turn is not None else []),
-        ]
+        by_feature: list[Sized] = [self.center, self.scale, self.mean, self.deviation, self.spread]
+        by_feature += [self.lively, *self.components]
+        by_component: list[Sized] = [self.eigenvalues]
+        if self.turn is not None:
+            by_component += [self.turn, *self.turn]
         width = sum(len(c.levels) if c.levels is not None else c.length or 1 for c in self.columns)
         if width != d or any(len(v) != d for v in by_feature) or any(len(v) != k for v in by_component):
             raise ValueError("its arrays do not fit together")

@@ -49,7 +49,7 @@ class Output:
 
     def latest_folder(self) -> Location | None:
         pointer = self.latest()
-        return pointer and self.root / "runs" / pointer.run_id
+        return None if pointer is None else self.root / "runs" / pointer.run_id
 
     @contextmanager
     def stage(self, kind: str = "runs") -> Iterator[Staged]:
