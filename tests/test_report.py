@@ -83,7 +83,8 @@ def test_names_stay_text_in_markdown(hostile_run):
     text = markdown(done.story)
     page = Page(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text))
     assert page.tags <= {"p", "strong", "h3", "table", "thead", "tbody", "tr", "th", "td", "img"}
-    assert all(name in page.text for name in names)
+    assert all(name in page.text.replace("\u2060", "") for name in names)
+    assert "http://" not in page.text
     [chart] = re.findall(r"base64,([^)]*)", text)  # the scree chart, and none that shows rows
     assert ElementTree.fromstring(base64.b64decode(chart)).tag.endswith("svg")
 
@@ -96,7 +97,7 @@ def test_names_stay_text_in_the_terminal_and_the_figures(hostile_run):
     assert all(name in console.file.getvalue() for name in names)
     assert "\x1b" not in console.file.getvalue()
     figures = done.figures()
-    assert list(figures) == ["scree", "loadings", "biplot", "t2", "spe"]
+    assert list(figures) == ["t2", "spe", "scree", "loadings", "biplot"]
     for figure in figures.values():
         figure.savefig(io.BytesIO(), format="png")  # $x^$ is no valid formula, and would raise
     assert [label.get_text() for label in figures["loadings"].axes[0].get_yticklabels()] == names

@@ -11,7 +11,7 @@ from prefect import artifacts, runtime
 from prefect.events import emit_event
 from prefect.logging import get_run_logger
 
-from pca_tasks.errors import ChecksFailed, without_secrets
+from pca_tasks.errors import ChecksFailed, quoted, without_secrets
 from pca_tasks.executors.progress import listening
 from pca_tasks.pipeline.results import Written
 from pca_tasks.report.blocks import Table
@@ -74,7 +74,7 @@ def announce_drift(record: RunFile) -> None:
     if not record.drift:
         return
     features = [move.feature for move in record.moved]
-    get_run_logger().warning("The data drifted from the model, most in %s.", features[:5])
+    get_run_logger().warning("The data drifted from the model, most in %s.", quoted(features))
     with _only_warning("the drift event"):
         kind = "refit" if record.fit else "scoring"
         resource = {

@@ -15,18 +15,29 @@ def label(name: str, most: int = 60) -> str:
     return shorten(printable(name), most)
 
 
+def figure(value: float) -> str:
+    """Four significant digits, with no exponent for sizes that people read without one."""
+    return f"{value:,.0f}" if 1_000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
 @dataclass(frozen=True)
 class Table:
     key: str
     columns: Sequence[str]
-    formats: Sequence[str]  # a format spec for each column of numbers; "" for text
+    formats: Sequence[str]  # a format spec for each column of numbers, or "figure"; "" for text
     rows: Sequence[Sequence[Any]]
     more: int = 0  # rows that were left off
 
-    def cells(self) -> list[list[str]]:
-        return [
-            [format(value, spec) for value, spec in zip(row, self.formats, strict=True)] for row in self.rows
+    def shown(self, most: int) -> tuple[list[list[str]], int]:
+        """The text of the first rows, and the number of rows beyond them."""
+        cells = [
+            [
+                figure(value) if spec == "figure" else format(value, spec)
+                for value, spec in zip(row, self.formats, strict=True)
+            ]
+            for row in self.rows[:most]
         ]
+        return cells, self.more + len(self.rows) - len(cells)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pca_tasks.core import Array
 from pca_tasks.core.fitted import Diagnosis, Fitted
-from pca_tasks.report.blocks import BLUE, GREY, INK, RED, Axis, Chart, Heatmap, Marks, label
+from pca_tasks.report.blocks import BLUE, GREY, INK, RED, Axis, Chart, Heatmap, Marks, figure, label
 
 _MAX_BARS = 150
 _MAX_ARROWS = 8
@@ -57,11 +57,11 @@ def strongest_features(loadings: Array, most: int) -> Array:
 def biplot(fitted: Fitted, found: Diagnosis) -> Chart:
     points = found.scores[:, :2].astype(np.float64)
     usual = np.sqrt(fitted.basis.variance[:2]) / fitted.score_unit[:2]
-    reach = 1.15 * np.maximum(np.quantile(np.abs(np.nan_to_num(points)), 0.99, axis=0), 2 * usual)
+    reach = 1.3 * np.maximum(np.quantile(np.abs(np.nan_to_num(points)), 0.99, axis=0), 2 * usual)
     points = np.nan_to_num(points).clip(-reach, reach)  # far rows sit on the edge
     arrows = fitted.loadings[:, :2]
     chosen = np.argsort(-np.linalg.norm(arrows, axis=1), kind="stable")[:_MAX_ARROWS]
-    tips = arrows[chosen] / np.abs(arrows).max() * 0.85 * reach
+    tips = arrows[chosen] * 0.85 / (np.abs(arrows[chosen]) / reach).max()
     marks = [
         Marks("points", points[~found.outlier, 0], points[~found.outlier, 1], BLUE),
         Marks("points", points[found.outlier, 0], points[found.outlier, 1], RED),
@@ -90,9 +90,13 @@ def control(key: str, title: str, values: Array, limit: float) -> Chart:
     marks = [
         Marks("points", position[~above], logs[~above], BLUE),
         Marks("points", position[above], logs[above], RED),
-        Marks("y-rule", [], [line], RED, f"limit {limit:.4g}"),
+        Marks("y-rule", [], [line], RED, f"limit {figure(limit)}"),
     ]
-    ticks = [(at, f"{10**at:.4g}") for at in _ticks(low, high, 4) if at.is_integer()]
+    ticks = [
+        (at, f"{10**at:,g}" if abs(at) < 5 else f"1e{at:.0f}")
+        for at in _ticks(low, high, 4)
+        if at.is_integer()
+    ]
     return Chart(
         key, _percent("position in the input", 1), Axis(title, low - 0.05, high, ticks), marks, height=170
     )

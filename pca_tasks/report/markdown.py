@@ -13,7 +13,8 @@ def escape(text: str) -> str:
     """Text that no Markdown renderer takes for markup, a link or a formula."""
     text = re.sub(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"@|:(?=//)|(?<=www)\.", lambda found: f"&#{ord(found[0])};", text)
+    # No escape stops an address from becoming a link, but an invisible word joiner does.
+    return re.sub(r"(?i)(?<=http)(?=s?://)|(?<=www)(?=\.)|(?=@)", "&#8288;", text)
 
 
 def markdown(story: Story) -> str:
@@ -27,9 +28,9 @@ def markdown(story: Story) -> str:
 
 
 def _table(table: Table) -> str:
-    rows = [[escape(cell) for cell in row] for row in table.cells()[:_MOST_ROWS]]
+    cells, more = table.shown(_MOST_ROWS)
+    rows = [[escape(cell) for cell in row] for row in cells]
     lines = [table.columns, ["--:" if spec else ":--" for spec in table.formats], *rows]
-    more = table.more + len(table.rows) - len(rows)
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + (f"\n\nand {more:,} more" if more else "")
 
 

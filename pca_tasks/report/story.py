@@ -9,7 +9,7 @@ from pca_tasks.core import Array
 from pca_tasks.core.fitted import Diagnosis, Fitted
 from pca_tasks.errors import count
 from pca_tasks.report import charts
-from pca_tasks.report.blocks import Section, Story, Table, label
+from pca_tasks.report.blocks import Section, Story, Table, figure, label
 from pca_tasks.settings import Settings
 from pca_tasks.store.run_file import FailedCheck, FitRecord, RunFile
 
@@ -29,15 +29,11 @@ def run_story(record: RunFile, fitted: Fitted, sample: Array | None) -> Story:
     if sample is not None:
         rows = sample[:: -(-len(sample) // _PLOTTED_ROWS)]
         found = fitted.diagnose(fitted.scaler.apply(fitted.scaler.fill(rows)))
+    of_model = [_variance(fitted, record.fit), _drivers(fitted), _loadings(fitted), _biplot(fitted, found)]
+    of_rows = [_alarms(record, fitted), _control(fitted, found), _failed_checks(record)]
     sections = [
         _drift(record),
-        _variance(fitted, record.fit),
-        _drivers(fitted),
-        _loadings(fitted),
-        _biplot(fitted, found),
-        _alarms(record, fitted),
-        _control(fitted, found),
-        _failed_checks(record),
+        *(of_model + of_rows if record.fit else of_rows + of_model),
         _change(record.fit, fitted),
         _recall(record.fit, fitted),
         _columns(record),
@@ -62,7 +58,8 @@ def headline(record: RunFile, fitted: Fitted) -> str:
         answer = f"{_kept(fitted)}, from {count(record.rows_in, 'row')} ({rejected})."
     else:
         flagged = f"{record.rows_flagged:,} flagged"
-        answer = f"Scored {record.rows_scored:,} of {count(record.rows_in, 'row')} ({rejected}, {flagged}); {_kept(fitted)}."
+        model = f"{count(fitted.k, 'component')} ({fitted.variance_ratio.sum():.1%} of variance)"
+        answer = f"Scored {count(record.rows_scored, 'row')} on {model}: {flagged}, {rejected}."
     if record.drift:
         return f"{answer} The data drifted, most in {names((move.feature for move in record.moved), 3)}."
     return answer if record.drift is None else f"{answer} No drift."
@@ -126,7 +123,9 @@ def _variance(fitted: Fitted, fit: FitRecord | None) -> Section:
             strict=True,
         )
     )
-    table = _bounded("variance", ["component", "variance", "share", "total"], ["", ".4g", ".1%", ".1%"], rows)
+    table = _bounded(
+        "variance", ["component", "variance", "share", "total"], ["", "figure", ".1%", ".1%"], rows
+    )
     lead = (
         f"k = {fitted.k}, set by {fit.rule}." if fit else f"The model keeps {count(fitted.k, 'component')}."
     )
@@ -140,9 +139,9 @@ def _variance(fitted: Fitted, fit: FitRecord | None) -> Section:
 def _drivers(fitted: Fitted) -> Section:
     rows = []
     for name, component in zip(fitted.score_names[:10], fitted.basis.components, strict=False):
-        strongest = np.argsort(-np.abs(component), kind="stable")[:4]
-        strongest = strongest[np.abs(component[strongest]) >= 0.4 * abs(component[strongest[0]])]
-        sides = [[i for i in strongest if component[i] * sign > 0] for sign in (1, -1)]
+        strongest = np.argsort(-np.abs(component), kind="stable")
+        strongest = strongest[np.abs(component[strongest]) >= 0.5 * abs(component[strongest[0]])]
+        sides = [strongest[component[strongest] * sign > 0][:3] for sign in (1, -1)]
         rows.append(
             [
                 name,
@@ -183,11 +182,11 @@ def _alarms(record: RunFile, fitted: Fitted) -> Section | None:
     if not record.rows_scored:
         return None
     lead = (
-        f"{count(record.rows_flagged, 'row')} ({record.rows_flagged / record.rows_scored:.1%}) passed the limit of "
-        f"T² ({fitted.limits.t2:.4g}) or SPE ({fitted.limits.spe:.4g}). Chance alone flags about {fitted.alpha * 100:g}% on each."
+        f"{count(record.rows_flagged, 'row')} ({record.rows_flagged / record.rows_scored:.1%}) above the limit of "
+        f"T² ({figure(fitted.limits.t2)}) or SPE ({figure(fitted.limits.spe)}). Chance alone flags about {fitted.alpha * 100:g}% on each."
     )
     rows = [[label(name), n, n / record.rows_flagged] for name, n in list(record.causes.items())[:10]]
-    table = Table("causes", ["feature behind the alarm", "rows", "share"], ["", ",", ".0%"], rows)
+    table = Table("causes", ["feature behind the alarm", "rows", "share"], ["", ",", ".1%"], rows)
     return Section("Alarms", lead, [table] if rows else [])
 
 
@@ -222,7 +221,7 @@ def _change(fit: FitRecord | None, fitted: Fitted) -> Section | None:
     return Section(
         "Since the last fit",
         lead,
-        [_bounded("similarity", ["component", "cosine with its last self"], ["", ".4f"], rows)],
+        [_bounded("similarity", ["component", "similarity (cosine)"], ["", ".4f"], rows)],
     )
 
 

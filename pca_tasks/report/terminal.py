@@ -34,13 +34,14 @@ def _table(table: Table) -> RichTable:
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim")
     for name, spec in zip(table.columns, table.formats, strict=True):
         shown.add_column(name, justify="right" if spec else "left", overflow="fold")
-    for row, cells in zip(table.rows, table.cells()[:_MOST_ROWS], strict=False):
+    rows, more = table.shown(_MOST_ROWS)
+    for row, cells in zip(table.rows, rows, strict=False):
         bar = []
         if table.key == "variance":
             bar = [
                 Text("█" * max(1, round(_BAR_WIDTH * row[2] / max(r[2] for r in table.rows))), style="blue")
             ]
         shown.add_row(*map(Text, cells), *bar)
-    if more := table.more + max(len(table.rows) - _MOST_ROWS, 0):
+    if more:
         shown.add_row(Text(f"and {more:,} more", style="dim"))
     return shown
