@@ -48,17 +48,12 @@ def compare(name, root, repeats, with_peers):
         if abs(answer / our_answer - 1) > tolerance:
             sys.exit(f"{name}: {side} says {answer}, and {US} says {our_answer}")
         peak = max(result[1] for result in found)
-        print(
-            f"| {name} | {side} | {seconds:.2f} s | {seconds / our_seconds:.1f}× | {peak:.2f} GB |",
-            flush=True,
-        )
+        print(f"| {name} | {side} | {seconds:.2f} s | {seconds / our_seconds:.1f}× | {peak:.2f} GB |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", metavar="workload", help=f"default: all of {', '.join(WORKLOADS)}"
-    )
+    parser.add_argument("names", nargs="*", metavar="workload", help=f"default: all of {', '.join(WORKLOADS)}")
     parser.add_argument(
         "--data",
         type=Path,

@@ -13,9 +13,7 @@ def pandera_schema(columns, workload):
     import pandera.pandas as pa
 
     check = pa.Check.in_range(*RANGE) if workload.job == "ranges" else pa.Check(np.isfinite)
-    return pa.DataFrameSchema(
-        {name: pa.Column(float, check, nullable=bool(workload.data.gaps)) for name in columns}
-    )
+    return pa.DataFrameSchema({name: pa.Column(float, check, nullable=bool(workload.data.gaps)) for name in columns})
 
 
 def _write(scores, out):
@@ -32,18 +30,12 @@ def _usual_reader(workload, source):
 
     def read():
         if workload.data.form == "vector":
-            table = pa.DataFrameSchema({"embedding": pa.Column()}).validate(
-                pd.read_parquet(source), inplace=True
-            )
+            table = pa.DataFrameSchema({"embedding": pa.Column()}).validate(pd.read_parquet(source), inplace=True)
             return np.stack(table.embedding)  # StandardScaler checks that it is finite
         if held is not None:
             table = held
         else:
-            table = (
-                pd.read_csv(next(source.iterdir()))
-                if workload.data.form == "csv"
-                else pd.read_parquet(source)
-            )
+            table = pd.read_csv(next(source.iterdir())) if workload.data.form == "csv" else pd.read_parquet(source)
         return pandera_schema(table.columns, workload).validate(table, inplace=True)
 
     return read
@@ -93,16 +85,14 @@ def tuned(workload, source, out):
         elif workload.data.form == "vector":
             x = pl.read_parquet(source)["embedding"].to_numpy(writable=True)
         else:
-            x = (
-                pl.read_csv(source / "*") if workload.data.form == "csv" else pl.read_parquet(source)
-            ).to_numpy(writable=True)
+            x = (pl.read_csv(source / "*") if workload.data.form == "csv" else pl.read_parquet(source)).to_numpy(
+                writable=True
+            )
         if not np.isfinite(x).all():
             raise ValueError("a cell is not finite")
         pca = PCA(workload.k, svd_solver="covariance_eigh", copy=False)
         scores = pca.fit_transform(StandardScaler(copy=False).fit_transform(x))
-        pl.from_numpy(scores).write_parquet(
-            out / "scores.parquet", compression="uncompressed", statistics=False
-        )
+        pl.from_numpy(scores).write_parquet(out / "scores.parquet", compression="uncompressed", statistics=False)
         return pca.explained_variance_ratio_[0]
 
     return work
@@ -127,9 +117,7 @@ def incremental_pca(workload, source, out):
         for x in batches():
             pca.partial_fit(scaler.transform(x))
         schema = pa.schema((f"pc{j}", pa.float64()) for j in range(workload.k))
-        with pq.ParquetWriter(
-            out / "scores.parquet", schema, use_dictionary=False, compression=None
-        ) as writer:
+        with pq.ParquetWriter(out / "scores.parquet", schema, use_dictionary=False, compression=None) as writer:
             for x in batches():
                 writer.write_table(pa.table(list(pca.transform(scaler.transform(x)).T), schema=schema))
         return pca.explained_variance_ratio_[0]
@@ -147,9 +135,7 @@ def dask_ml(workload, source, out):
         x = dd.read_parquet(source).persist().to_dask_array(lengths=True)
         z = StandardScaler().fit_transform(x).persist()
         pca = PCA(workload.k, svd_solver="full").fit(z)
-        dd.from_dask_array(pca.transform(z), [f"pc{j}" for j in range(workload.k)]).to_parquet(
-            out, write_index=False
-        )
+        dd.from_dask_array(pca.transform(z), [f"pc{j}" for j in range(workload.k)]).to_parquet(out, write_index=False)
         return pca.explained_variance_ratio_[0]
 
     return work
@@ -167,10 +153,4 @@ def prince(workload, source, out):
     return work
 
 
-PEERS = {
-    "usual": usual,
-    "tuned": tuned,
-    "IncrementalPCA": incremental_pca,
-    "dask-ml": dask_ml,
-    "prince": prince,
-}
+PEERS = {"usual": usual, "tuned": tuned, "IncrementalPCA": incremental_pca, "dask-ml": dask_ml, "prince": prince}

@@ -63,9 +63,7 @@ def make(data: Data, root: Path) -> Path:
     partial.mkdir(parents=True)
     rng = np.random.default_rng(0)
     dtype = np.float32 if data.form == "vector" else np.float64
-    mixing = (
-        rng.normal(size=(data.factors, data.columns)) * np.linspace(3, 1, data.factors)[:, None]
-    ).astype(dtype)
+    mixing = (rng.normal(size=(data.factors, data.columns)) * np.linspace(3, 1, data.factors)[:, None]).astype(dtype)
     for number in range(data.files):
         rows = data.rows // data.files
         x = rng.standard_normal((rows, data.factors), dtype) @ mixing
@@ -75,10 +73,7 @@ def make(data: Data, root: Path) -> Path:
         else:
             absent = rng.random(x.shape) < data.gaps if data.gaps else None
             table = pa.table(
-                {
-                    f"x{j}": pa.array(x[:, j], mask=None if absent is None else absent[:, j])
-                    for j in range(data.columns)
-                }
+                {f"x{j}": pa.array(x[:, j], mask=None if absent is None else absent[:, j]) for j in range(data.columns)}
             )
         name = dt.date(2025, 1, 1) + dt.timedelta(number) if data.form == "daily" else f"part-{number:04}"
         if data.form == "csv":

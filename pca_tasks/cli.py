@@ -26,19 +26,13 @@ app = App(
 )
 errors = Console(stderr=True)
 
-Source = Annotated[
-    list[str], Parameter(help="Files, folders, globs or URLs. {date} stands for the run's date.")
-]
+Source = Annotated[list[str], Parameter(help="Files, folders, globs or URLs. {date} stands for the run's date.")]
 Output = Annotated[str, Parameter(name=["--output", "-o"], help="The folder that holds the runs.")]
 ModelPath = Annotated[str, Parameter(help="A model.json, or the output of a fit.")]
 Config = Annotated[str | None, Parameter(help="A YAML file of options. Flags override it.")]
 Day = Annotated[dt.date | None, Parameter(help="The run's date, for a backfill.")]
-Track = Annotated[
-    bool, Parameter(help="Run as a Prefect flow, on the configured server or the embedded one.")
-]
-Flags = Annotated[
-    Settings | None, Parameter(name="*", group=Group("Options", sort_key=1), consume_multiple=True)
-]
+Track = Annotated[bool, Parameter(help="Run as a Prefect flow, on the configured server or the embedded one.")]
+Flags = Annotated[Settings | None, Parameter(name="*", group=Group("Options", sort_key=1), consume_multiple=True)]
 
 
 @app.command(sort_key=0)
@@ -59,9 +53,7 @@ def run(
     flags: Flags = None,
 ) -> None:
     """Fit PCA, and publish the model, the scores and a report."""
-    _publish(
-        "pca_flow", "run", {"source": source, "output": output, "date": date}, _settings(config, flags), track
-    )
+    _publish("pca_flow", "run", {"source": source, "output": output, "date": date}, _settings(config, flags), track)
 
 
 @app.command(sort_key=2)
@@ -132,14 +124,10 @@ def export(
     to: Annotated[Literal["sql", "onnx"], Parameter(help="The format.")],
     output: Annotated[
         str | None,
-        Parameter(
-            name=["--output", "-o"], help="The file. Unset: SQL is printed, and ONNX goes to model.onnx."
-        ),
+        Parameter(name=["--output", "-o"], help="The file. Unset: SQL is printed, and ONNX goes to model.onnx."),
     ] = None,
     table: Annotated[str, Parameter(help="The table that the SQL reads, or a dbt reference.")] = "data",
-    dialect: Annotated[
-        str, Parameter(help="duckdb, postgres, sqlite, snowflake, bigquery or spark.")
-    ] = "duckdb",
+    dialect: Annotated[str, Parameter(help="duckdb, postgres, sqlite, snowflake, bigquery or spark.")] = "duckdb",
     statistics: Annotated[bool, Parameter(help="Add T² and SPE to the SQL.", negative=())] = False,
 ) -> None:
     """Write a model as SQL or ONNX."""
@@ -185,11 +173,7 @@ def _settings(config: str | None, flags: Settings | None) -> Settings:
         from pca_tasks.sources.location import Location
 
         settings = Settings(**read_document(Location.of(config)))
-    return (
-        settings.replace({name: getattr(flags, name) for name in flags.model_fields_set})
-        if flags
-        else settings
-    )
+    return settings.replace({name: getattr(flags, name) for name in flags.model_fields_set}) if flags else settings
 
 
 def _publish(flow: str, function: str, arguments: dict[str, Any], settings: Settings, track: bool) -> None:
@@ -228,10 +212,9 @@ def _summarize(finished: "Run") -> None:
 
     record, path = finished.record, str(finished.path)
     path = printable(path.removeprefix(os.getcwd() + os.sep))
-    rows = f"{record.rows_in:,} in, {record.rows_scored:,} scored, {record.rows_rejected:,} rejected, {record.rows_flagged:,} flagged"
     console = Console()
     console.print(
-        summary(finished.story, [("rows", rows), *(("note", printable(note)) for note in record.notes)])
+        summary(finished.story, [("rows", record.row_counts), *(("note", printable(note)) for note in record.notes)])
     )
     console.print()
     for name, file in [("output", ""), *([("report", "/report.html")] if record.settings["report"] else [])]:

@@ -69,16 +69,12 @@ class Model:
     def transform(self, x: Any) -> Any:
         """Scores: n × k, in columns pc1…pcK."""
         rows = Rows(x, self.parts.layout)
-        return rows.answer(
-            rows.apply(self._filled(self._fitted.transform), self.n_components), self._score_labels
-        )
+        return rows.answer(rows.apply(self._filled(self._fitted.transform), self.n_components), self._score_labels)
 
     def inverse_transform(self, scores: Any) -> Any:
         """Rows in their own units, n × d, from scores."""
         rows = Rows.of_scores(scores, self._fitted.score_names)
-        return rows.answer(
-            rows.apply(self._fitted.inverse_transform, len(self.features)), self._feature_labels
-        )
+        return rows.answer(rows.apply(self._fitted.inverse_transform, len(self.features)), self._feature_labels)
 
     def reconstruct(self, x: Any) -> Any:
         """Rows rebuilt from the kept components, n × d: denoised, and with gaps filled from the observed cells."""
@@ -102,12 +98,7 @@ class Model:
         rows = Rows(x, self.parts.layout)
         t2, spe, outlier, cause = rows.apply(self._filled(judge), 4, np.float64).T
         names = np.array([*self.features, None], object)[np.nan_to_num(cause, nan=-1).astype(int)]
-        columns = {
-            "pca_t2": t2,
-            "pca_spe": spe,
-            "pca_outlier": outlier == 1,
-            "pca_cause": pd.array(names, "str"),
-        }
+        columns = {"pca_t2": t2, "pca_spe": spe, "pca_outlier": outlier == 1, "pca_cause": pd.array(names, "str")}
         return pd.DataFrame(columns, index=rows.index)
 
     def explain(self, x: Any, *, statistic: Literal["spe", "t2"] = "spe") -> Any:

@@ -63,8 +63,5 @@ def api(prefect_url, monkeypatch):
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     monkeypatch.setenv("PREFECT_API_URL", prefect_url)
-    with (
-        temporary_settings({PREFECT_API_URL: prefect_url}),
-        httpx.Client(base_url=prefect_url, timeout=60) as client,
-    ):
+    with temporary_settings({PREFECT_API_URL: prefect_url}), httpx.Client(base_url=prefect_url, timeout=60) as client:
         yield lambda path, **body: client.post(path, json=body).raise_for_status().json()

@@ -47,9 +47,7 @@ def vectors(x, name="emb"):
 def save(data, path, **options):
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    table = (
-        pa.Table.from_pandas(data, preserve_index=False) if isinstance(data, pd.DataFrame) else pa.table(data)
-    )
+    table = pa.Table.from_pandas(data, preserve_index=False) if isinstance(data, pd.DataFrame) else pa.table(data)
     pq.write_table(table, path, **options)
     return path
 
@@ -62,18 +60,14 @@ def svd_pca(x, scale="zscore", weights=None):
     z = x - x[0]  # exact for data far from zero
     z = z - np.average(z, axis=0, weights=w)
     deviation = np.sqrt(w @ z**2 / dof)
-    divisor = {"zscore": deviation, "pareto": np.sqrt(deviation), "minmax": np.ptp(x[w > 0], axis=0)}.get(
-        scale, 1.0
-    )
+    divisor = {"zscore": deviation, "pareto": np.sqrt(deviation), "minmax": np.ptp(x[w > 0], axis=0)}.get(scale, 1.0)
     z = x if scale == "uncentered" else z / np.where(divisor > 0, divisor, 1)
     _, singular, axes = np.linalg.svd(z * np.sqrt(w)[:, None], full_matrices=False)
     return singular**2 / dof, axes, z
 
 
 def close(actual, expected, tolerance=1e-10):
-    np.testing.assert_allclose(
-        np.asarray(actual, float), np.asarray(expected, float), rtol=tolerance, atol=tolerance
-    )
+    np.testing.assert_allclose(np.asarray(actual, float), np.asarray(expected, float), rtol=tolerance, atol=tolerance)
 
 
 def close_up_to_sign(actual, expected, tolerance=1e-10):

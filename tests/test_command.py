@@ -38,9 +38,7 @@ def test_the_demo_starts_the_embedded_server_beside_a_flows_folder(tmp_path):
 
 
 def test_run_show_score_and_export(command):
-    code, shown = command(
-        "run", WINE, "-o", "out", "--no-track", "--n-components", 3, "--exclude", "hue", "ash"
-    )
+    code, shown = command("run", WINE, "-o", "out", "--no-track", "--n-components", 3, "--exclude", "hue", "ash")
     assert code == 0
     for part in (
         "3 components keep",
@@ -64,18 +62,11 @@ def test_run_show_score_and_export(command):
 def test_flags_override_the_config_file(command):
     Path("c.yaml").write_text("variance: 0.5\nscale: pareto\nwhiten: true\nreport: false\n")
     assert (
-        command(
-            "run", WINE, "-o", "out", "--no-track", "--config", "c.yaml", "--n-components", 4, "--no-whiten"
-        )[0]
+        command("run", WINE, "-o", "out", "--no-track", "--config", "c.yaml", "--n-components", 4, "--no-whiten")[0]
         == 0
     )
     settings = open_run("out").record.settings
-    assert [settings[name] for name in ("variance", "n_components", "scale", "whiten")] == [
-        None,
-        4,
-        "pareto",
-        False,
-    ]
+    assert [settings[name] for name in ("variance", "n_components", "scale", "whiten")] == [None, 4, "pareto", False]
 
 
 @pytest.mark.parametrize(

@@ -53,9 +53,7 @@ def random_contract(rng):
     ]
     duplicates = str(rng.choice(["all", "exclude_first", "exclude_last"]))
     columns = {name: pa.Column(float, on_numbers(), nullable=rng.random() < 0.5) for name in ("x0", "x1")}
-    columns["id"] = pa.Column(
-        int, some([Check.ge(5)]), unique=rng.random() < 0.5, report_duplicates=duplicates
-    )
+    columns["id"] = pa.Column(int, some([Check.ge(5)]), unique=rng.random() < 0.5, report_duplicates=duplicates)
     columns["kind"] = pa.Column(str, some(on_text), nullable=rng.random() < 0.5)
     across = [Check(lambda t: ~(t.x0 > t.x1 + 4)), Check(lambda row: row["id"] % 11 != 0, element_wise=True)]
     together = ["id", "kind"] if rng.random() < 0.3 else None
@@ -71,9 +69,9 @@ def test_verdicts_equal_panderas_whatever_the_batches(seed, monkeypatch):
     x["kind"] = rng.choice(["ant", "bee", "cat", "deer", None], len(x), p=[0.4, 0.4, 0.1, 0.05, 0.05])
     schema, missing = random_contract(rng), str(rng.choice(["reject", "mean"]))
     features = x[["x0", "x1", "x2"]]
-    unusable = np.isinf(features).any(axis=1) | (
-        features.isna().any if missing == "reject" else features.isna().all
-    )(axis=1)
+    unusable = np.isinf(features).any(axis=1) | (features.isna().any if missing == "reject" else features.isna().all)(
+        axis=1
+    )
     expected = failing_rows(schema, x) | set(x.index[unusable])
 
     monkeypatch.setattr(Reading, "batch_rows", int(rng.choice([3, 17, 1000])))
@@ -119,9 +117,7 @@ def test_scoring_asks_for_custom_code_again():
     done = run(frame(), "out", contract=schema, max_rejected=1)
     with pytest.raises(PCAError, match=r"'in_range'.*Set contract again"):
         score(frame(), "out", "scored")
-    assert (
-        score(frame(), "out", "scored", contract=schema, max_rejected=1).rows_rejected == done.rows_rejected
-    )
+    assert score(frame(), "out", "scored", contract=schema, max_rejected=1).rows_rejected == done.rows_rejected
 
 
 def test_a_tampered_model_runs_no_code():
@@ -172,24 +168,12 @@ def test_types_are_judged_cell_by_cell_and_nothing_is_coerced():
         "4,3,10.50,2027-01-04,false\n300,4,12345,2027-01-05,true\n5,9,12345,2027-01-06,perhaps\n6,9,12345,2020-01-01,true\n"
     )
     day = pa.Column("datetime64[ns]", Check.gt(pd.Timestamp("2026-01-01")))
-    columns = {
-        "n": pa.Column("int8"),
-        "x": pa.Column(float),
-        "zip": pa.Column(str),
-        "day": day,
-        "ok": pa.Column(bool),
-    }
+    columns = {"n": pa.Column("int8"), "x": pa.Column(float), "zip": pa.Column(str), "day": day, "ok": pa.Column(bool)}
     fitted = run("a.csv", "out", contract=pa.DataFrameSchema(columns, coerce=True), max_rejected=1)
     for done in (fitted, score("a.csv", "out", "scored", max_rejected=1)):
         assert done.model.features == ["n", "x"]
         assert done.scores().zip.tolist() == ["12345", "10.50"]
-        assert [reason.split()[0] for reason in done.rejected().pca_reason] == [
-            "'n'",
-            "'day'",
-            "'n'",
-            "'ok'",
-            "'day'",
-        ]
+        assert [reason.split()[0] for reason in done.rejected().pca_reason] == ["'n'", "'day'", "'n'", "'ok'", "'day'"]
 
 
 def test_float32_is_a_float_and_compares_as_pandas_does():

@@ -73,14 +73,10 @@ def cluster():
     address = f"tcp://127.0.0.1:{free_port()}"
     with ExitStack() as stack:
         stack.enter_context(
-            process(
-                "dask", "scheduler", "--host", address, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-            )
+            process("dask", "scheduler", "--host", address, "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
         )
         options = ["--nthreads", 1, "--no-nanny", "--no-dashboard", "--host", "127.0.0.1"]
-        workers = [
-            stack.enter_context(process("dask", "worker", address, *options, cwd="/")) for _ in range(3)
-        ]
+        workers = [stack.enter_context(process("dask", "worker", address, *options, cwd="/")) for _ in range(3)]
         with distributed.Client(address, set_as_default=False, timeout=60) as client:
             client.wait_for_workers(3, timeout=60)
         yield address, workers
@@ -94,9 +90,7 @@ def test_a_cluster_on_s3_equals_threads_even_as_workers_die(bucket, cluster, mon
     x.loc[::301, "x1"] = np.nan
     for number in range(40):
         x[500 * number : 500 * (number + 1)].to_parquet(f"{bucket}/in/{number}.parquet", index=False)
-    options = {
-        "contract": pa.DataFrameSchema({"x0": pa.Column(float, pa.Check(lambda v: v < 9, element_wise=True))})
-    }
+    options = {"contract": pa.DataFrameSchema({"x0": pa.Column(float, pa.Check(lambda v: v < 9, element_wise=True))})}
     victims = {"Validating": workers[0], "Projecting": workers[1]}
 
     def kill_a_worker(step, share):

@@ -34,9 +34,7 @@ def postgres():
 
     def connect():
         with contextlib.suppress(psycopg.OperationalError):
-            return psycopg.connect(
-                host="127.0.0.1", port=port, user="pca", dbname="postgres", autocommit=True
-            )
+            return psycopg.connect(host="127.0.0.1", port=port, user="pca", dbname="postgres", autocommit=True)
 
     with tempfile.TemporaryDirectory() as folder:
         if user:
@@ -49,9 +47,7 @@ def postgres():
             **user,
         )
         server = os.path.join(os.path.dirname(found), "postgres")
-        with process(
-            server, "-D", folder, "-p", port, "-h", "127.0.0.1", "-k", folder, cwd=folder, **user
-        ) as child:
+        with process(server, "-D", folder, "-p", port, "-h", "127.0.0.1", "-k", folder, cwd=folder, **user) as child:
             with wait_for(connect) as connection:
                 yield connection
             child.terminate()
@@ -74,10 +70,7 @@ def query(dialect, x, sql, request):
     with connection.cursor().copy('copy "my table" from stdin') as copy:
         for number, row in enumerate(x.itertuples(index=False)):  # gaps as NaN and as NULL
             copy.write_row(
-                [
-                    None if v != v and (number % 2 or kind == "text") else v
-                    for v, kind in zip(row, kinds, strict=True)
-                ]
+                [None if v != v and (number % 2 or kind == "text") else v for v, kind in zip(row, kinds, strict=True)]
             )
     cursor = connection.execute(sql)
     return pd.DataFrame(cursor.fetchall(), columns=[column.name for column in cursor.description])
@@ -119,23 +112,15 @@ def test_sql_equals_transform(case, dialect, request):
 def test_sql_on_a_vector_column(dialect, request):
     model = fit(vectors(matrix()), normalize=True)
     later = pd.DataFrame({"emb": [*matrix(5).tolist(), [1.0, 2.0], None, [0.0] * 5]})
-    close(
-        query(dialect, later, model.to_sql("my table", dialect), request).iloc[:, 1:],
-        model.transform(later),
-        1e-9,
-    )
+    close(query(dialect, later, model.to_sql("my table", dialect), request).iloc[:, 1:], model.transform(later), 1e-9)
     with pytest.raises(PCAError, match=r"SQLite .* 'emb'"):
         model.to_sql("t", "sqlite")
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_every_dialect_parses_as_one_select(dialect):
-    names = (
-        ["a b", "ä'", "select", "d", "e"] if dialect == "bigquery" else [*HOSTILE_NAMES[1:], "back`tick\\"]
-    )
-    model = fit(
-        frame().set_axis(names, axis=1).assign(kind=["a'", "b\\"] * 100), missing="mean", categorical="kind"
-    )
+    names = ["a b", "ä'", "select", "d", "e"] if dialect == "bigquery" else [*HOSTILE_NAMES[1:], "back`tick\\"]
+    model = fit(frame().set_axis(names, axis=1).assign(kind=["a'", "b\\"] * 100), missing="mean", categorical="kind")
     [statement] = sqlglot.parse(model.to_sql("t; DROP TABLE x", dialect, statistics=True), dialect)
     assert {column.name for column in statement.find_all(sqlglot.exp.Column)} >= set(names)
     assert [table.name for table in statement.find_all(sqlglot.exp.Table)] == ["t; DROP TABLE x"]

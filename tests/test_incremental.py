@@ -58,12 +58,7 @@ def test_settings_that_change_the_moments_and_those_that_do_not():
     write_day(1), write_day(2)
     refit()
     assert refit(scale="minmax", whiten=True, alpha=0.05) == 0
-    for options in (
-        {"exclude": "x4"},
-        {"missing": "mean"},
-        {"normalize": True},
-        {"weights": "x0", "max_rejected": 1},
-    ):
+    for options in ({"exclude": "x4"}, {"missing": "mean"}, {"normalize": True}, {"weights": "x0", "max_rejected": 1}):
         assert refit(**options) == 2
 
 
@@ -107,9 +102,7 @@ def test_no_row_outlives_its_file():
     save(x, "in/1.parquet"), save(frame(seed=1), "in/2.parquet")
 
     def is_stored():
-        return any(
-            x.iloc[0].to_numpy().tobytes() in entry.read_bytes() for entry in Path("out/_moments").iterdir()
-        )
+        return any(x.iloc[0].to_numpy().tobytes() in entry.read_bytes() for entry in Path("out/_moments").iterdir())
 
     refit()
     assert is_stored()

@@ -55,9 +55,7 @@ def test_tennessee_eastman():
         assert done.scores().pca_outlier[160:].mean() >= 0.98
         assert done.drift is True
         if fault == 4:
-            assert (
-                done.scores().pca_cause[160:].mode()[0] == done.drifted_features[0] == "xmv10_reactor_cw_flow"
-            )
+            assert done.scores().pca_cause[160:].mode()[0] == done.drifted_features[0] == "xmv10_reactor_cw_flow"
 
 
 def test_secoms_later_good_wafers():
@@ -123,9 +121,7 @@ def test_a_trifle_is_no_drift_in_fifty_million_rows():
 
     def drifts(shift, alarms):
         causes = np.full(10, int(n * alarms / 10))
-        return assess(
-            fitted, Activity(n, np.full(10, shift * n), np.full(10, (1 + shift**2) * n), n, causes)
-        ).found
+        return assess(fitted, Activity(n, np.full(10, shift * n), np.full(10, (1 + shift**2) * n), n, causes)).found
 
     assert (drifts(0.05, 0.03), drifts(0.7, 0.03), drifts(0, 0.15)) == (False, True, True)
 
@@ -168,10 +164,7 @@ def test_a_refit_with_no_rule_keeps_k_and_reports_changed_features():
     noisy = frame(d=8, noise=3).rename(columns={"x7": "new"})
     done = run(noisy, "out")
     assert done.model.n_components == k < fit(noisy).n_components
-    assert (done.record.fit.change.features_added, done.record.fit.change.features_removed) == (
-        ["new"],
-        ["x7"],
-    )
+    assert (done.record.fit.change.features_added, done.record.fit.change.features_removed) == (["new"], ["x7"])
     run(noisy, "out", n_components=1)
     assert run(noisy, "out").model.n_components == fit(noisy).n_components
 
@@ -181,15 +174,9 @@ def test_scores_path_builds_a_hive_table_and_a_rerun_replaces_its_day():
     for day, rows in [("2026-03-02", 30), ("2026-03-01", 20), ("2026-03-01", 25)]:
         save(frame(rows), f"in/date={day}/a.parquet")
         score("in/date={date}", model, "out", date=day, scores_path="table/date={date}/scores.parquet")
-    counts = duckdb.sql(
-        "select date::text, count(*) from 'table/*/*.parquet' group by 1 order by 1"
-    ).fetchall()
+    counts = duckdb.sql("select date::text, count(*) from 'table/*/*.parquet' group by 1 order by 1").fetchall()
     assert counts == [("2026-03-01", 25), ("2026-03-02", 30)]
-    assert (
-        len(pd.read_parquet("table"))
-        == pyarrow.dataset.dataset("table", partitioning="hive").count_rows()
-        == 55
-    )
+    assert len(pd.read_parquet("table")) == pyarrow.dataset.dataset("table", partitioning="hive").count_rows() == 55
     assert open_run("out").record.date == "2026-03-02"
     with pytest.raises(PCAError, match="other values"):
         score(frame().assign(date="1999"), model, "out", scores_path="table/date={date}/scores.parquet")

@@ -18,9 +18,7 @@ SCALES = ["zscore", "minmax", "pareto", "center", "uncentered"]
 def test_matches_r(name, scale, key):
     expected = json.loads(reference("classic/expected.json").read_text())[name]
     r, columns = expected[key], expected["columns"]
-    done = run(
-        reference(f"classic/{name}.csv"), "out", features=columns, scale=scale, n_components=len(columns)
-    )
+    done = run(reference(f"classic/{name}.csv"), "out", features=columns, scale=scale, n_components=len(columns))
     assert done.rows_scored == expected["rows_used"]
     assert done.rejected().pca_row.tolist() == expected["dropped_rows_0based"]
     np.testing.assert_allclose(done.model.explained_variance, np.square(r["sdev"]), rtol=1e-10)
@@ -30,10 +28,7 @@ def test_matches_r(name, scale, key):
 
 def test_the_textbook_example():
     x = [(-1, -1), (-2, -1), (-3, -2), (1, 1), (2, 1), (3, 2)]
-    assert fit(x, scale="center", n_components=2).explained_variance_ratio.round(5).tolist() == [
-        0.99244,
-        0.00756,
-    ]
+    assert fit(x, scale="center", n_components=2).explained_variance_ratio.round(5).tolist() == [0.99244, 0.00756]
 
 
 @pytest.mark.parametrize("whiten", [False, True])

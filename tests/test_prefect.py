@@ -1,5 +1,6 @@
 """The tasks, flows and deployments, against a real Prefect server and a real worker."""
 
+import asyncio
 import datetime as dt
 import json
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from prefect import flow
 from prefect.settings import PREFECT_RESULTS_PERSIST_BY_DEFAULT, temporary_settings
@@ -38,9 +40,7 @@ def of_run(api, kind, flow_run_id):
 def test_the_flow_shows_five_tasks_and_its_artifacts(api):
     x = frame().assign(who="hunter2")
     x.loc[0, "x0"] = np.nan
-    state = pca_flow(
-        save(x, "a.parquet"), Path("out"), n_components=2, settings={"variance": 0.5}, return_state=True
-    )
+    state = pca_flow(save(x, "a.parquet"), Path("out"), n_components=2, settings={"variance": 0.5}, return_state=True)
     done, run_id = state.result(), state.state_details.flow_run_id
     assert (done.model.n_components, done.rows_rejected) == (2, 1)
     tasks = wait_for(lambda: (found := of_run(api, "task_runs", run_id)) and len(found) == 5 and found)
@@ -57,11 +57,7 @@ def test_the_flow_shows_five_tasks_and_its_artifacts(api):
     assert keyed.keys() == {"pca-summary", "pca-variance", "pca-loadings", "pca-failed-checks"}
     assert keyed["pca-summary"]["description"].startswith("2 components keep")
     assert "data:image/svg+xml" in keyed["pca-summary"]["data"]
-    close(
-        [row["variance"] for row in json.loads(keyed["pca-variance"]["data"])],
-        done.model.explained_variance,
-        1e-5,
-    )
+    close([row["variance"] for row in json.loads(keyed["pca-variance"]["data"])], done.model.explained_variance, 1e-5)
     assert [artifact["data"] for artifact in sent if artifact["type"] == "progress"] == [100, 100]
     assert "hunter2" not in json.dumps(sent)
 
@@ -87,6 +83,22 @@ def test_tasks_in_anothers_flow_called_or_submitted(api):
             close(pd.read_parquet(written.path).pc2, own.pc2)
 
 
+def test_streams_and_async_flows(api):
+    @flow
+    async def streamed(make):
+        data = validate(make())
+        model = fit_pca(data, standardize(data))
+        return write_parquet(project(data, model), "out").run.rows_scored
+
+    table = pa.table(frame())
+    for make in (lambda: table.to_reader(9), lambda: (batch for batch in table.to_batches(9)), lambda: table):
+        state = asyncio.run(streamed(make, return_state=True))
+        assert state.result() == 200
+        assert "streamed-summary" in {
+            found["key"] for found in of_run(api, "artifacts", state.state_details.flow_run_id)
+        }
+
+
 def test_an_option_names_the_task_that_takes_it(api):
     with pytest.raises(PCAError, match="n_components is an option of fit_pca, not of validate"):
         validate(frame(), n_components=2)
@@ -102,6 +114,8 @@ def test_a_flow_stores_no_table(api):
         pca_flow(WINE, "out", n_components=0.9)
     with pytest.raises(PCAError, match="within its settings"):
         pca_flow(WINE, "out", whiten=True)
+    with pytest.raises(PCAError, match="must be a path or URL"):
+        pca_flow.with_options(name="mine")(frame(), "out")
     assert api("/flow_runs/count") == before
 
 
@@ -111,9 +125,7 @@ def test_settings_survive_the_form_which_sends_every_field(api):
     assert pca_flow(source, "models", variance=0.5, settings=form).rows_rejected == 0
     assert score_flow(source, "models", "out", settings=Settings().model_dump(mode="json")).rows_rejected == 0
     for contract in (Positive, Positive.to_schema()):
-        assert (
-            pca_flow(source, "other", settings=Settings(contract=contract, max_rejected=1)).rows_rejected > 1
-        )
+        assert pca_flow(source, "other", settings=Settings(contract=contract, max_rejected=1)).rows_rejected > 1
 
 
 def test_failed_checks_fail_the_flow_and_are_shown(api):
@@ -153,9 +165,7 @@ def test_a_flows_dask_task_runner_is_used(api):
 
 
 def sensors(day, shift=0):
-    x = frame(300, 4, seed=day.toordinal()).set_axis(
-        ["temperature", "pressure", "vibration_x", "vibration_y"], axis=1
-    )
+    x = frame(300, 4, seed=day.toordinal()).set_axis(["temperature", "pressure", "vibration_x", "vibration_y"], axis=1)
     save((x + [60 + shift, 50, 0, 0]).assign(machine="m1"), f"data/sensors/date={day}/part.parquet")  # noqa: RUF005
 
 
@@ -182,9 +192,7 @@ def test_deployments_on_a_worker(api):
 
     def start(name, **parameters):
         state = {"type": "SCHEDULED", "state_details": {"scheduled_time": due.isoformat()}}
-        return api(
-            f"/deployments/{deployments[name]['id']}/create_flow_run", state=state, parameters=parameters
-        )["id"]
+        return api(f"/deployments/{deployments[name]['id']}/create_flow_run", state=state, parameters=parameters)["id"]
 
     def finish(**which):
         ended = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
@@ -207,17 +215,12 @@ def test_deployments_on_a_worker(api):
     assert sorted(pd.read_parquet("out/scores").date.unique()) == ["2026-03-03", "2026-03-05"]
     assert open_run("out/models").files_read == 1  # the automation's refit
     events = api("/events/filter", filter={"event": {"name": ["pca.drift.detected"]}})["events"]
-    assert [
-        event["payload"]["features"][0] for event in events if event["resource"]["pca.run"] == "scoring"
-    ] == ["temperature"]
-    keys = [artifact["key"] for artifact in api("/artifacts/filter")]
-    assert [keys.count(f"{job}-summary") for job in ("nightly-refit-nightly", "daily-scoring-daily")] == [
-        2,
-        2,
+    assert [event["payload"]["features"][0] for event in events if event["resource"]["pca.run"] == "scoring"] == [
+        "temperature"
     ]
-    assert duckdb.connect("data/shop.duckdb").sql("select count(pc2) from customer_scores").fetchone() == (
-        50,
-    )
+    keys = [artifact["key"] for artifact in api("/artifacts/filter")]
+    assert [keys.count(f"{job}-summary") for job in ("nightly-refit-nightly", "daily-scoring-daily")] == [2, 2]
+    assert duckdb.connect("data/shop.duckdb").sql("select count(pc2) from customer_scores").fetchone() == (50,)
 
 
 def test_serve_runs_on_its_schedule(api):

@@ -140,9 +140,7 @@ def test_a_write_that_the_system_refuses():
     save(frame(50_000), "in.parquet")
     script = "import resource, pca_tasks.cli as c; resource.setrlimit(resource.RLIMIT_FSIZE, (200_000,) * 2); c.main()"
     done = subprocess.run(
-        [sys.executable, "-c", script, "run", "in.parquet", "-o", "out", "--no-track"],
-        capture_output=True,
-        text=True,
+        [sys.executable, "-c", script, "run", "in.parquet", "-o", "out", "--no-track"], capture_output=True, text=True
     )
     assert (done.returncode, "Traceback" in done.stderr, "Cannot write" in done.stderr) == (1, False, True)
     assert assert_whole("out", 200).run_id == first.run_id
@@ -176,9 +174,7 @@ def test_a_live_run_is_never_cleared(out):
     paused, resume = threading.Event(), threading.Event()
 
     def slow_run():
-        with listening(
-            lambda step, share: step == "Projecting" and share and (paused.set() or resume.wait(60))
-        ):
+        with listening(lambda step, share: step == "Projecting" and share and (paused.set() or resume.wait(60))):
             return run(frame(300), out)
 
     with ThreadPoolExecutor(1) as pool:

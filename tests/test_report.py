@@ -38,10 +38,7 @@ def report_of(done):
 
 def test_the_report_leads_with_the_answer_and_needs_nothing_else():
     page = Page(html := report_of(run(WINE, "out", n_components=3)))
-    assert (
-        "<h1>3 components keep 66.5% of the variance of 13 features, from 178 rows (none rejected).</h1>"
-        in html
-    )
+    assert "<h1>3 components keep 66.5% of the variance of 13 features, from 178 rows (none rejected).</h1>" in html
     for part in (
         "kaiser keeps 3",
         "Loadings",

@@ -45,6 +45,12 @@ def test_varimax_matches_r(name):
     close(model.correlations, [[x[f].corr(scores[pc]) for pc in scores] for f in x])
 
 
+def test_varimax_of_two_features_finds_the_maximum():
+    loadings = fit(frame(d=2), n_components=2, rotation="varimax").loadings.abs().to_numpy()
+    close(np.sort(loadings[0]), np.sort(loadings[1]), 1e-8)
+    assert loadings[0].argmax() != loadings[1].argmax()
+
+
 def test_famd_matches_r():
     r = classic("penguins")[1]["famd"]
     options = {"features": r["columns"], "categorical": ["species", "island", "sex"], "max_rejected": 0.1}
@@ -72,11 +78,7 @@ def test_levels():
 def test_mle_picks_scikit_learns_k(seed):
     rng = np.random.default_rng(seed)
     x = matrix(
-        rng.integers(40, 300),
-        rng.integers(4, 30),
-        factors=rng.integers(1, 8),
-        noise=rng.uniform(0.2, 3),
-        seed=seed,
+        rng.integers(40, 300), rng.integers(4, 30), factors=rng.integers(1, 8), noise=rng.uniform(0.2, 3), seed=seed
     )
     x = pd.read_csv(WINE).iloc[:, 1:].to_numpy() if seed == 0 else x
     assert fit(x, select="mle").n_components == PCA("mle", svd_solver="full").fit(svd_pca(x)[2]).n_components_
@@ -102,9 +104,7 @@ def test_weights_repeat_rows_and_their_unit_is_nothing():
     repeated = fit(x.loc[x.index.repeat(x.w)].drop(columns="w"), n_components=3)
     close(model.components, repeated.components)
     x.loc[:1, "w"] = -1
-    assert (
-        run(x, "out", weights="w").rejected().pca_reason.tolist() == ["'w' is not a weight of 0 or more"] * 2
-    )
+    assert run(x, "out", weights="w").rejected().pca_reason.tolist() == ["'w' is not a weight of 0 or more"] * 2
 
 
 def test_the_low_rank_covariance():
@@ -181,9 +181,7 @@ def test_embeddings():
 
     from sklearn.neighbors import NearestNeighbors
 
-    true, found = (
-        NearestNeighbors(n_neighbors=10).fit(p).kneighbors()[1] for p in (unit, np.stack(done.scores().pc))
-    )
+    true, found = (NearestNeighbors(n_neighbors=10).fit(p).kneighbors()[1] for p in (unit, np.stack(done.scores().pc)))
     recall = done.record.fit.recall
     assert list(recall) == [2, 4, 8, 16, 32]
     assert recall[8] == pytest.approx(
@@ -258,23 +256,14 @@ def test_any_mix_of_options_is_right_or_refused(seed, small_limits):
         ),
     }
     x = frame(2 * n, d, seed=seed) + 2
-    x = x.mask(rng.random(x.shape) < 0.1 / d).assign(
-        w=rng.uniform(0.2, 3, 2 * n), kind=rng.choice(list("abc"), 2 * n)
-    )
+    x = x.mask(rng.random(x.shape) < 0.1 / d).assign(w=rng.uniform(0.2, 3, 2 * n), kind=rng.choice(list("abc"), 2 * n))
     x = x[: n + n // 2]
     try:
         for name, part in [("1", x[:n]), ("2", x[n:])]:  # the second run is a refit
             save(part, f"in/{name}.parquet")
             done = run("in", "out", features="x*", max_rejected=1, report=seed % 10 == 0, **options)
     except PCAError as error:
-        reasons = [
-            "rules out",
-            "undo",
-            "z-scores",
-            "leading components",
-            "incremental stores",
-            "as many rows",
-        ]
+        reasons = ["rules out", "undo", "z-scores", "leading components", "incremental stores", "as many rows"]
         assert any(reason in str(error) for reason in reasons), error
         return
 

@@ -66,6 +66,16 @@ def test_every_source_gives_the_same_run(kind, memory, monkeypatch):
     close(done.scores().pc1, done.model.transform(x).pc1.dropna())
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.float16, ">f8", object])
+def test_an_arrays_columns_can_be_chosen_carried_and_checked(dtype):
+    x = np.asfortranarray(matrix() * 10).astype(dtype)
+    Path("c.yaml").write_text("columns: {x4: {gt: 0}}")
+    done = run(x, "out", features=["x3", "x0"], contract="c.yaml", max_rejected=1)
+    same_fit(done.model, fit(pd.DataFrame(x[x[:, 4] > 0].astype(float)).add_prefix("x")[["x3", "x0"]]))
+    close(done.scores().x1, x[x[:, 4] > 0, 1])
+    close(done.rejected().iloc[:, :5], x[x[:, 4] <= 0])
+
+
 def test_scoring_matches_columns_by_name():
     x = frame(d=2).set_axis(["a", "b"], axis=1)
     model = fit(x)
@@ -99,6 +109,30 @@ def test_identifiers_are_carried_and_the_run_says_why():
     assert done.model.features == ["x0", "x1", "acid", "fluid_id"]
     assert done.record.columns.carried == list(done.record.columns.not_analysed) == list(others)
     assert fit(x, features=["id", "x*", "flag"]).features == ["id", "x0", "x1", "flag"]
+
+
+def test_carried_columns_keep_their_types_and_values():
+    n = 200
+    carried = {
+        "zoned": pa.array(pd.date_range("2027", periods=n, tz="Europe/Oslo", unit="ns")),
+        "category": pa.array(["a", "b"] * 100).dictionary_encode(),
+        "nested": pa.array([{"a": [i], "b": "x"} for i in range(n)]),
+        "tags": pa.array([["a"], None] * 100, pa.large_list(pa.string())),
+        "bytes": pa.array([b"\xff"] * n),
+        "span": pa.array(range(n), pa.duration("ms")),
+        "a.b": pa.array(["dot"] * n),
+    }
+    table = pa.table({**frame().shift(1), **carried})
+    expected = table.select(list(carried))[1:]
+    for source in (table, save(table, "a.parquet"), pl.from_arrow(table)):
+        done = run(source, "out", scores_path="s.parquet")
+        for path in (done.path / "scores", "s.parquet"):
+            written = pa.dataset.dataset(path).to_table()
+            assert written.select(list(carried)).to_pylist() == expected.to_pylist()
+            assert written.schema.field("pca_cause").type == pa.string()
+            if not isinstance(source, pl.DataFrame):
+                assert written.schema.types[: len(carried)] == expected.schema.types
+        assert done.scores().category[0] == "b"
 
 
 def test_keep_and_exclude():
@@ -186,6 +220,16 @@ def test_only_data_is_read_from_a_folder():
     assert "'notes.txt'" in done.record.notes[0]
 
 
+def test_links_are_followed_but_not_in_circles():
+    save(frame(), "in/a/a/1.parquet"), save(frame(), "elsewhere/2.parquet")
+    Path("in/b").symlink_to("../elsewhere")
+    Path("elsewhere/back").symlink_to("../in")
+    assert fit("in").n_rows == 400
+    Path("in/3.parquet").symlink_to("gone.parquet")
+    with pytest.raises(PCAError, match=r"3\.parquet"):
+        fit("in")
+
+
 def test_a_delta_table_is_not_read_as_plain_files():
     save(frame(), "in/part.parquet")
     save(frame(), "in/_delta_log/0.json")
@@ -193,9 +237,7 @@ def test_a_delta_table_is_not_read_as_plain_files():
         fit("in")
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda b: b[:-100], lambda b: b[:4] + bytes(2000) + b[2004:], lambda b: b""]
-)
+@pytest.mark.parametrize("damage", [lambda b: b[:-100], lambda b: b[:4] + bytes(2000) + b[2004:], lambda b: b""])
 def test_a_damaged_file_is_named_and_nothing_is_published(damage):
     save(frame(), "in/good.parquet")
     bad = save(frame(), "in/bad.parquet")
@@ -213,9 +255,9 @@ def test_vector_columns(kind):
     rows = [None, *x, x[0] * np.nan] + ([] if kind == pa.list_(pa.float32(), 4) else [x[0][:3]])
     source = pd.DataFrame({"emb": rows}) if kind == "pandas" else pa.table({"emb": pa.array(rows, kind)})
     done = run(source, "out", n_components=2)
-    assert done.rejected().pca_reason.tolist() == ["'emb' is missing"] * 2 + [
-        "'emb' does not have 4 values"
-    ] * (len(rows) - 302)
+    assert done.rejected().pca_reason.tolist() == ["'emb' is missing"] * 2 + ["'emb' does not have 4 values"] * (
+        len(rows) - 302
+    )
     close(done.model.explained_variance, svd_pca(x, "center")[0][:2], 1e-5)
     float_type = pa.float64() if kind == pa.large_list(pa.float64()) else pa.float32()
     written = pa.dataset.dataset(done.path / "scores").to_table()
@@ -335,9 +377,7 @@ def test_parquet_from_other_writers():
         done = run(path, name + ".out", missing="mean", max_rejected=1)
         assert done.rows_in == facts["rows"] == len(done.scores()) + len(done.rejected())
         assert set(done.model.features) == numeric.keys() - {"id"}
-        for feature, center, scale in zip(
-            done.model.features, done.model.center, done.model.scale, strict=True
-        ):
+        for feature, center, scale in zip(done.model.features, done.model.center, done.model.scale, strict=True):
             close(center, numeric[feature]["mean"], 1e-9)
             if not numeric[feature]["nulls"]:
                 close(scale, numeric[feature]["std"] or 1, 1e-9)

@@ -31,15 +31,14 @@ SAVED = {
     "quoted": "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.split()),
     "decimal commas": EUROPEAN,
     "decimal commas, grouped": EUROPEAN.replace("1234", "1.234"),
-    "decimal commas, quoted": "\n".join(
-        ",".join(f'"{c}"' for c in line.split(";")) for line in EUROPEAN.split()
-    ),
+    "decimal commas, quoted": "\n".join(",".join(f'"{c}"' for c in line.split(";")) for line in EUROPEAN.split()),
     "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
     "typographic minus": CLEAN.replace("-", "−"),
     "plus signs": CLEAN.replace(",3\n", ",+3\n"),
     "exponents": CLEAN.replace("1234.5", "1.2345E+03"),
     "title": "Lab results\n\n" + CLEAN,
     "padded title": "Lab results,,,\nExported,2027-01-02,,\n,,,\n" + CLEAN,
+    "details": "Exported,2027,1\nBy,the lab,room B,\n" + CLEAN,
     "comments": "# made by an instrument, model 3\n# v2\n" + CLEAN,
 }
 
@@ -62,8 +61,7 @@ def test_as_people_save_it(kind):
 
 
 @pytest.mark.parametrize(
-    ("name", "pack"),
-    [("A.CSV", bytes), ("a.csv.gz", gzip.compress), ("a.tsv.bz2", bz2.compress), ("a", bytes)],
+    ("name", "pack"), [("A.CSV", bytes), ("a.csv.gz", gzip.compress), ("a.tsv.bz2", bz2.compress), ("a", bytes)]
 )
 def test_names_and_compression(name, pack):
     Path(name).write_bytes(pack(CLEAN.encode()))
@@ -80,6 +78,8 @@ def test_names_and_compression(name, pack):
         ("a;b\n1,234;2,345\n3,456;950\n5,001;1,100\n", "Set decimal"),
         ("a,b\n$1.50,2\n$2.50,1\n$4,7\n", "'a' .* currency"),
         ("a,b\n15%,2\n25%,1\n4%,7\n", "'a' .* percent"),
+        ("a,b\n1.5 kg,2\n25 kg,1\n4.1kg,7\n", "'a' .* unit"),
+        (CLEAN + "Total,1242.25,14,31\n", "last row .* total"),
         ("1.5,2,3\n4,5,6\n7,8,10\n", "no header"),
         ("a,b\nkg,cm\n1,2\n2,1\n4,7\n5,1\n", "Lines 1 and 2 .* header"),
         ("Exported,today\na,b\n1,2\n2,1\n4,7\n5,1\n", "title"),
@@ -138,14 +138,9 @@ def test_surprises_in_row_900_000():
     with open("a.csv", "a") as file:
         file.write("oops,1,1,10000,1.50\n1,2.5,1,00123,B7\n")
     done = run("a.csv", "out", keep=["y", "zip", "part"], features=["x", "y", "z"], report=False)
-    assert done.rejected()[["x", "pca_row", "pca_reason"]].values.tolist() == [
-        ["oops", 900_000, "'x' is not a number"]
-    ]
+    assert done.rejected()[["x", "pca_row", "pca_reason"]].values.tolist() == [["oops", 900_000, "'x' is not a number"]]
     scores = done.scores()
-    assert scores[["y", "zip", "part"]].iloc[[0, -1]].values.tolist() == [
-        [0, "10000", "1.50"],
-        [2.5, "00123", "B7"],
-    ]
+    assert scores[["y", "zip", "part"]].iloc[[0, -1]].values.tolist() == [[0, "10000", "1.50"], [2.5, "00123", "B7"]]
     assert fit("a.csv", exclude="part").features == ["x", "y", "z"]
 
 
@@ -162,9 +157,7 @@ def test_names_match_despite_case_and_spaces():
 
 
 def test_codes_stay_text():
-    done = run(
-        write("zip,serial,x,y\n00123,123456789012345678901,1,2\n12345,123456789012345678902,2,1\n"), "out"
-    )
+    done = run(write("zip,serial,x,y\n00123,123456789012345678901,1,2\n12345,123456789012345678902,2,1\n"), "out")
     assert done.scores()[["zip", "serial"]].values.tolist()[0] == ["00123", "123456789012345678901"]
 
 

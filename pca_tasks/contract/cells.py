@@ -43,9 +43,7 @@ def family_of(dtype: Any, column: Column, *, coerce: bool) -> Family:
         is_boolean = pa.types.is_boolean(kind)
         if family == "text":
             return coerce
-        return (is_boolean if family == "boolean" else is_number(kind)) or (
-            coerce and (is_boolean or is_number(kind))
-        )
+        return (is_boolean if family == "boolean" else is_number(kind)) or (coerce and (is_boolean or is_number(kind)))
 
     for kind in column.types:
         if not fits(kind):
@@ -53,9 +51,7 @@ def family_of(dtype: Any, column: Column, *, coerce: bool) -> Family:
     return family
 
 
-def typed_cells(
-    batch: Batch, field: pa.Field, family: Family, dtype: Any, verdict: Verdict
-) -> tuple[pa.Array, Any]:
+def typed_cells(batch: Batch, field: pa.Field, family: Family, dtype: Any, verdict: Verdict) -> tuple[pa.Array, Any]:
     """The column, null where a cell is not of the family; and a mask of such cells, or None."""
     name = field.name
     found: Verdict = {}
@@ -67,15 +63,9 @@ def typed_cells(
         values = batch.conformed(field.with_type(pa.large_string()))
     else:
         cells = batch.column(name)
-        values = (
-            _booleans(cells) if family == "boolean" else _times(cells, family, getattr(dtype, "tz", None))
-        )
+        values = _booleans(cells) if family == "boolean" else _times(cells, family, getattr(dtype, "tz", None))
         unread = mask(values.is_null()) & ~mask(cells.is_null(nan_is_null=True))
-        note(
-            found,
-            Failure(name, "is not true or false" if family == "boolean" else "is not an ISO date"),
-            unread,
-        )
+        note(found, Failure(name, "is not true or false" if family == "boolean" else "is not an ISO date"), unread)
     for failure, rows in found.items():
         note(verdict, failure, rows)
     return values, np.logical_or.reduce(list(found.values())) if found else None
@@ -105,9 +95,7 @@ def _numbers(values: pa.Array, field: pa.Field, family: Family, dtype: Any, foun
         extremes = pc.min_max(values).as_py().values()
         unfit = np.zeros(len(values), bool)
         if any(bound is not None and not limits.min <= bound <= limits.max for bound in extremes):
-            unfit = np.array(
-                [v is not None and not limits.min <= v <= limits.max for v in values.to_pylist()]
-            )
+            unfit = np.array([v is not None and not limits.min <= v <= limits.max for v in values.to_pylist()])
             values = pc.if_else(pa.array(unfit), None, values)
     note(found, Failure(field.name, f"is not a whole number that fits {limits.dtype}"), unfit)
     return values.cast(wide, safe=False)
@@ -123,9 +111,7 @@ def _booleans(cells: pa.Array) -> pa.Array:
 def _times(cells: pa.Array, family: Family, zone: Any) -> pa.Array:
     if not pa.types.is_temporal(cells.type):
         # Only ISO 8601: 01/02/2024 is two different days.
-        times = pd.to_datetime(
-            cells.cast(pa.string()).to_pandas(), errors="coerce", format="ISO8601", utc=True
-        )
+        times = pd.to_datetime(cells.cast(pa.string()).to_pandas(), errors="coerce", format="ISO8601", utc=True)
         cells = pa.array(times.dt.as_unit("us").dt.tz_convert(zone))
     if family == "date":
         return cells.cast(pa.date32(), safe=False)

@@ -48,10 +48,7 @@ class Checker:
     @property
     def names(self) -> list[str]:
         """The columns it reads."""
-        others = [
-            *([self.weights] if self.weights else []),
-            *(self.rules.streamed_names if self.rules else []),
-        ]
+        others = [*([self.weights] if self.weights else []), *(self.rules.streamed_names if self.rules else [])]
         return list(dict.fromkeys([*self.layout.names, *others]))
 
     def __call__(self, batch: Batch, *, with_bounds: bool = False) -> Checked:
@@ -61,9 +58,7 @@ class Checker:
         if self.rules and extremes:
             layout, (low, high) = self.layout, extremes
             known = zip(layout.columns, layout.spans, strict=True)
-            self.rules.judge(
-                batch, verdict, {c.name: (low[s.start], high[s.start]) for c, s in known if c.is_scalar}
-            )
+            self.rules.judge(batch, verdict, {c.name: (low[s.start], high[s.start]) for c, s in known if c.is_scalar})
         start = batch.position
         for failure, positions in self.settled.items():
             rows = np.zeros(len(batch), bool)
@@ -106,29 +101,16 @@ class Checker:
             return None
         column = numbers_of(batch, self.weights, verdict).cast(pa.float64(), safe=False)
         weights = column.to_numpy(zero_copy_only=False)
-        note(
-            verdict,
-            Failure(self.weights, "is not a weight of 0 or more"),
-            ~((weights >= 0) & (weights < np.inf)),
-        )
+        note(verdict, Failure(self.weights, "is not a weight of 0 or more"), ~((weights >= 0) & (weights < np.inf)))
         return weights
 
     def _passing(
-        self,
-        x: Array,
-        weights: Array | None,
-        verdict: Verdict,
-        known: tuple[Array, Array] | None,
-        has_gaps: bool,
+        self, x: Array, weights: Array | None, verdict: Verdict, known: tuple[Array, Array] | None, has_gaps: bool
     ) -> Checked:
         if self.layout.normalize:
             with np.errstate(all="ignore"):
                 length = np.sqrt(np.einsum("ij,ij->i", x, x))
-                note(
-                    verdict,
-                    Failure(None, "the row has no length to normalize"),
-                    (length == 0) | np.isinf(length),
-                )
+                note(verdict, Failure(None, "the row has no length to normalize"), (length == 0) | np.isinf(length))
                 x, known = np.divide(x, length[:, None], out=x if x.flags.writeable else None), None
         if not verdict:
             return Checked(x, weights, None, verdict, known, has_gaps)

@@ -149,6 +149,8 @@ def mask(flags: pa.Array) -> Array:
 
 
 def _scalars(batch: Batch, names: list[str], verdict: Verdict) -> Array:
+    if (matrix := batch.unpacked(names)) is not None:
+        return matrix.astype(np.float64, copy=False)
     data = batch.data
     held = data.schema.names
     if held != names:
@@ -165,9 +167,7 @@ def _vectors(batch: Batch, vector: Analysed, dtype: np.dtype, verdict: Verdict) 
     column, n, length = batch.column(vector.name), len(batch), vector.width
     if pa.types.is_null(column.type):
         column = pa.nulls(n, pa.list_(_FLOAT64))
-    if not is_list(column.type) or not (
-        is_number(column.type.value_type) or column.type.value_type == pa.null()
-    ):
+    if not is_list(column.type) or not (is_number(column.type.value_type) or column.type.value_type == pa.null()):
         raise PCAError(f"Column {vector.name!r} of {batch.origin.name} holds {column.type}, not vectors.")
     lengths = pc.list_value_length(column).fill_null(-1).to_numpy()
     fits = lengths == length

@@ -20,22 +20,16 @@ def rejected_schema(written: Sequence[pa.Field]) -> pa.Schema:
             name = f"source_{name}"
         return name
 
-    fields = [
-        field.with_name(free_name(field.name)) if field.name in _ADDED.names else field for field in written
-    ]
+    fields = [field.with_name(free_name(field.name)) if field.name in _ADDED.names else field for field in written]
     return pa.schema([*fields, *_ADDED])
 
 
-def rejected_rows(
-    batch: Batch, verdict: Verdict, written: Sequence[pa.Field], schema: pa.Schema
-) -> pa.RecordBatch:
+def rejected_rows(batch: Batch, verdict: Verdict, written: Sequence[pa.Field], schema: pa.Schema) -> pa.RecordBatch:
     failed = np.array(list(verdict.values()))
     rows = np.flatnonzero(failed.any(axis=0))
     # Rows share few combinations of reasons, so each is spelt out once.
     packed = np.ascontiguousarray(np.packbits(failed[:, rows], axis=0).T)
-    _, first, which = np.unique(
-        packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True
-    )
+    _, first, which = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
     texts = [str(failure) for failure in verdict]
     reasons = ["; ".join(sorted(texts[i] for i in np.flatnonzero(failed[:, row]))) for row in rows[first]]
 

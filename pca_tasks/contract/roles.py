@@ -28,12 +28,7 @@ class Roles:
 
 
 def fit_roles(
-    dataset: Dataset,
-    settings: Settings,
-    *,
-    as_text: Collection[str],
-    dropped: Collection[str],
-    empty: Collection[str],
+    dataset: Dataset, settings: Settings, *, as_text: Collection[str], dropped: Collection[str], empty: Collection[str]
 ) -> Roles:
     """Roles for a fit. The contract calls `as_text` text and filters `dropped` out; `empty` has no values."""
     columns = dataset.columns
@@ -70,19 +65,18 @@ def fit_roles(
     chosen = [name for name in dict.fromkeys([*named, *columns]) if name not in reasons]
     if not chosen:
         found = ", ".join(f"{name!r} ({reason})" for name, reason in list(reasons.items())[:5])
-        raise PCAError(
-            f"{dataset.name} has no numeric column to analyse. It has {found}. Name some in features."
+        file = dataset.inputs[0].file
+        hint = (
+            "Set sheet, if the data is on another." if file and file.format == "workbook" else "Name some in features."
         )
+        raise PCAError(f"{dataset.name} has no numeric column to analyse. It has {found}. {hint}")
     _require_everywhere([*chosen, *weights], dataset)
     analysed = tuple(
-        Analysed(name, levels=()) if name in categorical else _as_feature(columns[name], dataset)
-        for name in chosen
+        Analysed(name, levels=()) if name in categorical else _as_feature(columns[name], dataset) for name in chosen
     )
     layout = Layout(analysed, settings.normalize, settings.missing == "mean")
     if len(layout.features) > MAX_COLUMNS:
-        raise PCAError(
-            f"{dataset.name} has {len(layout.features):,} features, above the limit of {MAX_COLUMNS:,}."
-        )
+        raise PCAError(f"{dataset.name} has {len(layout.features):,} features, above the limit of {MAX_COLUMNS:,}.")
     layout = replace(layout, float32=layout.is_one_vector and columns[chosen[0]].is_float32)
     return _roles(dataset, layout, next(iter(weights), None), kept, excluded, reasons, as_text)
 
@@ -113,11 +107,7 @@ def scoring_roles(
     if layout.fills_gaps and layout.normalize:
         raise PCAError('This model normalizes whole rows, which rules out missing="mean".')
     analysed = set(layout.names)
-    reasons = {
-        name: "excluded" if name in excluded else "not in the model"
-        for name in columns
-        if name not in analysed
-    }
+    reasons = {name: "excluded" if name in excluded else "not in the model" for name in columns if name not in analysed}
     return _roles(dataset, layout, None, kept, excluded, reasons, as_text)
 
 
@@ -145,9 +135,7 @@ def _roles(
         if name not in excluded
     )
     carried = tuple(field for field in written if field.name in (reasons if kept is None else kept))
-    return Roles(
-        layout, weights, carried, written, tuple(n for n in dataset.columns if n in excluded), reasons
-    )
+    return Roles(layout, weights, carried, written, tuple(n for n in dataset.columns if n in excluded), reasons)
 
 
 def _select(patterns: Sequence[str] | None, names: Collection[str], option: str | None) -> dict[str, bool]:
@@ -190,13 +178,7 @@ def _why_not_a_feature(column: Column, dataset: Dataset, *, by_glob: bool) -> st
             return "digits with leading zeros, or too many" if tally.is_code else "digits stored as text"
         return "text"
     kind = column.type
-    return (
-        "boolean"
-        if pa.types.is_boolean(kind)
-        else "date or time"
-        if pa.types.is_temporal(kind)
-        else "not numeric"
-    )
+    return "boolean" if pa.types.is_boolean(kind) else "date or time" if pa.types.is_temporal(kind) else "not numeric"
 
 
 def _is_identifier(column: Column, dataset: Dataset) -> bool:
@@ -218,8 +200,8 @@ def _refuse_unclear(column: Column, dataset: Dataset, way_out: str) -> None:
         )
     if 2 * tally.symbols > tally.numbers + tally.words:
         raise PCAError(
-            f"Column {column.name!r} of {dataset.name} has numbers with a currency sign, a percent sign or "
-            f"another decimal mark than the rest. Save them as plain numbers.{way_out}"
+            f"Column {column.name!r} of {dataset.name} has numbers with a unit, a currency or percent sign, "
+            f"brackets or another decimal mark. Save them as plain numbers, or set decimal.{way_out}"
         )
 
 
@@ -249,9 +231,7 @@ def _usual_length(column: Column, dataset: Dataset) -> int:
     for piece in dataset.pieces(dataset.inputs[-1:]) + dataset.pieces(dataset.inputs[:1]):
         for batch in piece.batches([column.name], 256):
             vectors = batch.column(column.name)
-            lengths = Counter(
-                filter(None, pc.list_value_length(vectors).to_pylist() if is_list(vectors.type) else ())
-            )
+            lengths = Counter(filter(None, pc.list_value_length(vectors).to_pylist() if is_list(vectors.type) else ()))
             if lengths:
                 return lengths.most_common(1)[0][0]
     raise PCAError(f"Column {column.name!r} of {dataset.name} has no vectors. List it in keep or exclude.")

@@ -69,11 +69,7 @@ class Rows:
         if self._frame is None:
             return values
         table = pa.table(dict(zip(labels, values.T, strict=True)))
-        return (
-            sys.modules["polars"].from_arrow(table)
-            if is_instance(self._given, "polars", "DataFrame")
-            else table
-        )
+        return sys.modules["polars"].from_arrow(table) if is_instance(self._given, "polars", "DataFrame") else table
 
     def _open_table(self, x: Any, layout: Layout) -> tuple[Layout, bool]:
         if isinstance(x, pd.DataFrame):
@@ -102,9 +98,7 @@ def _plain_matrix(x: Any, layout: Layout) -> Array | None:
     if isinstance(x, np.ndarray | list | tuple):
         matrix = as_matrix(x)
         if matrix.shape[1] != len(layout.features):
-            raise PCAError(
-                f"The array has {matrix.shape[1]:,} columns, but the model needs {len(layout.features):,}."
-            )
+            raise PCAError(f"The array has {matrix.shape[1]:,} columns, but the model needs {len(layout.features):,}.")
         return matrix
     if not isinstance(x, pd.DataFrame) or not layout.all_scalars or len(x) > _FEW_ROWS:
         return None

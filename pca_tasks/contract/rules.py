@@ -2,16 +2,16 @@
 
 import operator
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pandera.pandas as pandera
 import pyarrow as pa
-import pyarrow.compute as pc
 from pandas.api.types import is_list_like
 from pandera.backends.pandas.register import register_pandas_backends
 
@@ -26,15 +26,15 @@ from pca_tasks.sources.dataset import Dataset
 from pca_tasks.sources.splits import Batch
 
 _KEEP = {"all": False, "exclude_first": "first", "exclude_last": "last"}
-# A check that compares with bounds holds for a column if it holds for the column's extremes.
+# Checks that compare with bounds, for one value or for an array. pandera takes a millisecond a call.
 _BOUNDS = {
-    "greater_than": lambda low, high, given: low > given["min_value"],
-    "greater_than_or_equal_to": lambda low, high, given: low >= given["min_value"],
-    "less_than": lambda low, high, given: high < given["max_value"],
-    "less_than_or_equal_to": lambda low, high, given: high <= given["max_value"],
-    "in_range": lambda low, high, given: (
-        (operator.ge if given["include_min"] else operator.gt)(low, given["min_value"])
-        and (operator.le if given["include_max"] else operator.lt)(high, given["max_value"])
+    "greater_than": lambda values, given: values > given["min_value"],
+    "greater_than_or_equal_to": lambda values, given: values >= given["min_value"],
+    "less_than": lambda values, given: values < given["max_value"],
+    "less_than_or_equal_to": lambda values, given: values <= given["max_value"],
+    "in_range": lambda values, given: (
+        (operator.ge if given["include_min"] else operator.gt)(values, given["min_value"])
+        & (operator.le if given["include_max"] else operator.lt)(values, given["max_value"])
     ),
 }
 
@@ -57,17 +57,34 @@ class ColumnRule:
     checks: tuple[pandera.Check, ...]
 
     @cached_property
-    def bound_tests(self) -> list[tuple[Any, Any]]:
-        return [(_BOUNDS.get(builtin_name(check) or ""), check.statistics) for check in self.checks]
+    def bound_tests(self) -> list[Callable[[Any], Any] | None]:
+        """For each check, a test of numbers if it only compares them with numbers."""
+
+        def test_of(check: pandera.Check) -> Callable[[Any], Any] | None:
+            test, given = _BOUNDS.get(builtin_name(check) or ""), check.statistics or {}
+            return partial(test, given=given) if test and all(isinstance(v, Real) for v in given.values()) else None
+
+        return list(map(test_of, self.checks))
 
     def holds_between(self, low: Any, high: Any) -> bool:
-        """Whether a column of numbers with these extremes, and no gaps, passes every check."""
+        """Whether a column of numbers with these extremes passes every check. NaN, for a gap, does not."""
         if self.view.field.type == pa.float32():  # pandas compares in the column's own precision
             low, high = np.float32(low), np.float32(high)
-        try:
-            return low <= high and all(test and test(low, high, given) for test, given in self.bound_tests)
-        except TypeError:
-            return False
+        return low <= high and all(test and test(low) and test(high) for test in self.bound_tests)
+
+    def judge(self, batch: Batch, verdict: Verdict) -> None:
+        view, name = self.view, self.view.field.name
+        values, mistyped = typed_cells(batch, view.field, view.family, view.dtype, verdict)
+        absent = mask(values.is_null(nan_is_null=True))
+        if not self.nullable:
+            note(verdict, Failure(name, MISSING), absent if mistyped is None else absent & ~mistyped)
+        for check, test in zip(self.checks, self.bound_tests, strict=True):
+            if test and view.family in ("number", "whole"):
+                passes = test(values.fill_null(0).to_numpy())
+                failing = ~(passes | absent) if check.ignore_na else ~passes | absent
+            else:
+                failing = _failing(check, name, as_series(values, view.name, view.family))
+            note(verdict, _failure(name, check), failing)
 
 
 @dataclass(frozen=True)
@@ -103,8 +120,7 @@ class Rules:
 
         def of_check(check: pandera.Check) -> list[object]:
             given = {
-                key: sorted(map(repr, v)) if is_list_like(v) else repr(v)
-                for key, v in (check.statistics or {}).items()
+                key: sorted(map(repr, v)) if is_list_like(v) else repr(v) for key, v in (check.statistics or {}).items()
             }
             return [builtin_name(check), given, check.ignore_na, check.error]
 
@@ -115,29 +131,11 @@ class Rules:
         return [columns, [[list(self.views), of_check(check)] for check in self.row_checks]]
 
     def judge(self, batch: Batch, verdict: Verdict, extremes: Mapping[str, tuple[Any, Any]]) -> None:
-        """Add a batch's failures. pandera judges each column that its extremes do not prove clean."""
+        """Add a batch's failures, looking only at columns that their extremes do not prove clean."""
         for rule in self.columns:
-            view, name = rule.view, rule.view.field.name
-            if (
-                view.family in ("number", "other")
-                and name in extremes
-                and rule.holds_between(*extremes[name])
-            ):
-                continue
-            values, mistyped = typed_cells(batch, view.field, view.family, view.dtype, verdict)
-            absent = mask(values.is_null(nan_is_null=True))
-            if not rule.nullable:
-                note(verdict, Failure(name, MISSING), absent if mistyped is None else absent & ~mistyped)
-            if not rule.checks:
-                continue
-            gaps_pass = all(check.ignore_na for check in rule.checks) or not absent.any()
-            if view.family in ("number", "whole") and gaps_pass:
-                found = pc.min_max(values).as_py()
-                if rule.holds_between(found["min"], found["max"]):
-                    continue
-            series = as_series(values, view.name, view.family)
-            for check in rule.checks:
-                note(verdict, _failure(name, check), _failing(check, name, series))
+            known = extremes.get(rule.view.field.name) if rule.view.family in ("number", "other") else None
+            if known is None or not rule.holds_between(*known):
+                rule.judge(batch, verdict)
         if self.row_checks:
             frame, _ = self._frame(self.typed(batch, list(self.views)))
             for check in self.row_checks:
@@ -145,9 +143,7 @@ class Rules:
 
     def typed(self, batch: Batch, names: Sequence[str]) -> pa.Table:
         views = [self.views[name] for name in names]
-        return pa.table(
-            [typed_cells(batch, v.field, v.family, v.dtype, {})[0] for v in views], names=list(names)
-        )
+        return pa.table([typed_cells(batch, v.field, v.family, v.dtype, {})[0] for v in views], names=list(names))
 
     def judge_whole(self, table: pa.Table) -> dict[Failure, Array]:
         """For each failure of a check on whole columns, the positions of its rows in the source."""
@@ -205,18 +201,14 @@ def bind(schema: pandera.DataFrameSchema, dataset: Dataset, *, stream_code: bool
     warnings = [str(check.name) for _, part in owners for check in part.checks if check.raise_warning]
     if schema.dtype is not None:
         ruled = {name for name, _, _ in parts}
-        columns += [
-            ColumnRule(v, False, ()) for n, v in views.items() if n not in ruled and v.dtype is not None
-        ]
+        columns += [ColumnRule(v, False, ()) for n, v in views.items() if n not in ruled and v.dtype is not None]
     together = schema.unique or []
     for group in together if any(isinstance(item, list) for item in together) else [together]:
         found = match_names(group, views)
         if lost := [name for name in group if name not in found and name not in schema.columns]:
             raise ChecksFailed(f"{dataset.name} lacks {quoted(lost)}, which the contract wants unique.")
         unique += [(tuple(found.values()), _KEEP[schema.report_duplicates])] if found else []
-    notes = (
-        (f"Checks that only warn reject no row, and were not run: {quoted(warnings)}.",) if warnings else ()
-    )
+    notes = (f"Checks that only warn reject no row, and were not run: {quoted(warnings)}.",) if warnings else ()
     return Rules(views, tuple(columns), tuple(row_checks), tuple(whole), tuple(unique), dropped, notes)
 
 
@@ -229,9 +221,7 @@ def _view(column: Column, spelt: str, part: Any, schema: pandera.DataFrameSchema
 
 def _match(schema: pandera.DataFrameSchema, dataset: Dataset) -> list[tuple[str, str, Any]]:
     """For each column and index level of the contract: the source's name, the contract's, and its rules."""
-    found = match_names(
-        [str(name) for name, part in schema.columns.items() if not part.regex], dataset.columns
-    )
+    found = match_names([str(name) for name, part in schema.columns.items() if not part.regex], dataset.columns)
     parts, lost = [], []
     for name, part in schema.columns.items():
         if part.regex:
@@ -254,11 +244,7 @@ def _match(schema: pandera.DataFrameSchema, dataset: Dataset) -> list[tuple[str,
 
 
 def _refuse_changes(schema: pandera.DataFrameSchema, parts: Iterable[Any]) -> None:
-    if (
-        schema.parsers
-        or schema.add_missing_columns
-        or any(p.parsers or not pd.isna(p.default) for p in parts)
-    ):
+    if schema.parsers or schema.add_missing_columns or any(p.parsers or not pd.isna(p.default) for p in parts):
         raise PCAError(
             "The contract changes data, with parsers, default or add_missing_columns. Here a contract only "
             'judges rows: make the change upstream, or set missing="mean".'
@@ -287,9 +273,7 @@ def _failure(name: str | None, check: pandera.Check) -> Failure:
     return Failure(name, f"fails {label}" if name is not None else f"the row fails {label}")
 
 
-def _failing(
-    check: pandera.Check, name: str | None, cells: pd.Series | pd.DataFrame, key: str | None = None
-) -> Array:
+def _failing(check: pandera.Check, name: str | None, cells: pd.Series | pd.DataFrame, key: str | None = None) -> Array:
     """Run one check, and return a mask of the rows that fail. pandera's own errors would quote cells."""
     register_pandas_backends("pandas.DataFrame")
     about = f"The check {shorten(str(check.error or check.name), 100)}" + (f" on {name!r}" if name else "")

@@ -8,7 +8,7 @@ import numpy as np
 from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
 
-_MAX_VARIMAX_STEPS = 100_000
+_MAX_CLIMB_STEPS, _MAX_PLANE_STEPS = 3_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -52,30 +52,41 @@ def varimax(basis: Basis) -> Basis:
     loadings = basis.axes.T * deviations
     lengths = np.linalg.norm(loadings, axis=1)
     live = lengths > 1e-12 * lengths.max()
-    rotation = _varimax_rotation(loadings[live] / lengths[live, None])
+    normalized = loadings[live] / lengths[live, None]
+    rotation = _climb(normalized)
+    rotation = rotation @ _plane_rotations(normalized @ rotation)
     variance = basis.eigenvalues @ rotation**2
     order = np.argsort(-variance, kind="stable")
     rotation, size = rotation[:, order], np.sqrt(variance[order])
     return Basis((loadings @ rotation / size).T, basis.eigenvalues, rotation / deviations[:, None] * size)
 
 
-def _varimax_rotation(loadings: Array) -> Array:
-    """Kaiser's plane rotations, each to its best angle, on disjoint pairs at once.
+def _climb(loadings: Array) -> Array:
+    """The gradient method, as in R. It is quick, but can stall: for two z-scored features it never starts."""
+    rotation = np.eye(loadings.shape[1])
+    for _ in range(_MAX_CLIMB_STEPS):
+        turned = loadings @ rotation
+        squares = turned * turned
+        left, _, right = np.linalg.svd(loadings.T @ (turned * (squares - squares.mean(axis=0))))
+        rotation, before = left @ right, rotation
+        if np.abs(rotation - before).max() < 1e-10:
+            break
+    return rotation
 
-    Unlike the gradient method these cannot stall where the criterion is least, as it is at the
-    start for two z-scored features.
-    """
+
+def _plane_rotations(loadings: Array) -> Array:
+    """Kaiser's method, on disjoint pairs at once. It ends only when no pair can be turned for the better."""
     d, k = loadings.shape
     both = np.hstack([loadings.T, np.eye(k)])  # the rotation rides along behind the loadings
     seats = np.arange(k + k % 2)
     half, quiet_steps = len(seats) // 2, 0
-    for _ in range(_MAX_VARIMAX_STEPS):
+    for _ in range(_MAX_PLANE_STEPS):
         a, b = seats[:half], seats[: half - 1 : -1]
         a, b = a[(a < k) & (b < k)], b[(a < k) & (b < k)]
         x, y = both[a], both[b]
         squares = (x[:, :d] + 1j * y[:, :d]) ** 2
         pull = (squares**2).sum(axis=1) - squares.sum(axis=1) ** 2 / d
-        angle = np.where(np.abs(pull - np.abs(pull)) > 1e-12 * d, np.angle(pull) / 4, 0)[:, None]
+        angle = np.where(np.abs(pull - np.abs(pull)) > 1e-9 * d / k, np.angle(pull) / 4, 0)[:, None]
         both[a], both[b] = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
         quiet_steps = 0 if angle.any() else quiet_steps + 1
         if quiet_steps >= len(seats):

@@ -102,7 +102,5 @@ def lively_features(rows: Array, deviation: Array) -> Array:
     stretches = len(rows) // _MIN_ROWS_TO_BE_STUCK
     if stretches < 3:
         return np.zeros(rows.shape[1], bool)
-    kept = rows[: min(stretches, 40) * _MIN_ROWS_TO_BE_STUCK].reshape(
-        -1, _MIN_ROWS_TO_BE_STUCK, rows.shape[1]
-    )
+    kept = rows[: min(stretches, 40) * _MIN_ROWS_TO_BE_STUCK].reshape(-1, _MIN_ROWS_TO_BE_STUCK, rows.shape[1])
     return kept.std(axis=1).min(axis=0) > 3 * STUCK_SPREAD * deviation

@@ -66,12 +66,7 @@ class Fitted:
     def __post_init__(self) -> None:
         if not self.id:
             digest = hashlib.sha256(repr((self.features, self.whiten, tuple(self.limits))).encode())
-            for numbers in (
-                self.scaler.center,
-                self.scaler.scale,
-                self.basis.components,
-                self.basis.variance,
-            ):
+            for numbers in (self.scaler.center, self.scaler.scale, self.basis.components, self.basis.variance):
                 digest.update(np.ascontiguousarray(numbers).tobytes())
             object.__setattr__(self, "id", digest.hexdigest()[:16])
 
@@ -159,13 +154,10 @@ class Fitted:
         noise = max((self.total_variance - eigenvalues.sum()) / dropped, 1e-12 * eigenvalues[-1])
         signal = np.maximum(eigenvalues - noise, 1e-6 * eigenvalues)
         gappy = np.flatnonzero(absent.any(axis=1))
-        patterns: dict[bytes, list[int]] = {}
-        for row in gappy:
-            patterns.setdefault(absent[row].tobytes(), []).append(int(row))
-        for rows in patterns.values():
-            lost = axes[:, absent[rows[0]]]
-            precision = np.diag(1 + noise / signal) - lost @ lost.T
-            t[rows] = np.linalg.solve(precision, t[rows].T).T
+        step = max(2_000_000 // axes.size, 1)
+        for rows in (gappy[at : at + step] for at in range(0, len(gappy), step)):
+            precision = np.diag(1 + noise / signal) - (axes * absent[rows, None, :]) @ axes.T
+            t[rows] = np.linalg.solve(precision, t[rows, :, None])[:, :, 0]
         return t @ axes * self.scaler.scale + self.scaler.center
 
     def basis_over(self, features: Sequence[str]) -> Basis:

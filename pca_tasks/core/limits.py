@@ -18,9 +18,7 @@ _MIN_ROWS = 4
 _TAIL_ROWS = 3  # an empirical quantile needs a few rows above it
 
 
-def formula_limits(
-    spectrum: Spectrum, scaler: Scaler, k: int, n: float, alpha: float, dtype: np.dtype
-) -> Limits:
+def formula_limits(spectrum: Spectrum, scaler: Scaler, k: int, n: float, alpha: float, dtype: np.dtype) -> Limits:
     """The F limit and the Jackson-Mudholkar limit. Needs the whole spectrum."""
     spe = _jackson_mudholkar(spectrum.values[k:], alpha)
     return Limits(_f_limit(k, n, alpha), max(spe, _rounding_floor(spectrum, scaler, dtype)))
@@ -86,9 +84,7 @@ def _by_folds(sample: Sample, scaler: Scaler, k: int) -> tuple[Array, Array] | N
             continue
         theirs = fit_scaler(moments, scaler.method, scaler.is_level)
         if is_wide:
-            spectrum = solve_rows(
-                np.delete(x, fold, 0), np.delete(weights, fold), theirs, moments.dof, precision, k
-            )
+            spectrum = solve_rows(np.delete(x, fold, 0), np.delete(weights, fold), theirs, moments.dof, precision, k)
         else:
             spectrum = solve_covariance(scaled_covariance(moments, theirs), precision, k)
         if kept := min(k, len(spectrum.values)):

@@ -109,11 +109,7 @@ def bounds(x: Array) -> tuple[Array, Array]:
 
 @np.errstate(over="ignore", invalid="ignore")  # scaling names the column that overflowed
 def measure(
-    x: Array,
-    weights: Array | None = None,
-    *,
-    diagonal: bool = False,
-    known_bounds: tuple[Array, Array] | None = None,
+    x: Array, weights: Array | None = None, *, diagonal: bool = False, known_bounds: tuple[Array, Array] | None = None
 ) -> Moments | None:
     """The moments of rows x, which are overwritten if they are writeable. None if no row has weight."""
     n = len(x)

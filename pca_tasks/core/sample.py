@@ -41,9 +41,7 @@ def choose(numbers: Array, rate: float) -> tuple[Array, Array]:
     """Positions and priorities of the sampled rows, from their int64 row numbers, which are overwritten."""
     keys = numbers.view(np.uint64)
     keys *= np.uint64(_GOLDEN)
-    chosen = (
-        np.flatnonzero(keys < np.uint64(math.ceil(rate * 2**53) << 11)) if rate < 1 else np.arange(len(keys))
-    )
+    chosen = np.flatnonzero(keys < np.uint64(math.ceil(rate * 2**53) << 11)) if rate < 1 else np.arange(len(keys))
     return chosen, (keys[chosen] >> np.uint64(11)) / 2**53
 
 

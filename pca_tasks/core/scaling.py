@@ -72,11 +72,9 @@ def fit_scaler(moments: Moments, method: str, is_level: Array) -> Scaler:
     variance = np.where(constant, 0, moments.variance)
     deviation = np.sqrt(variance)
     per_row = moments.weight / moments.dof
-    scale = {
-        "zscore": deviation,
-        "minmax": moments.high - moments.low,
-        "pareto": np.sqrt(deviation),
-    }.get(method, np.ones_like(mean))
+    scale = {"zscore": deviation, "minmax": moments.high - moments.low, "pareto": np.sqrt(deviation)}.get(
+        method, np.ones_like(mean)
+    )
     # FAMD divides a level's indicator by the root of its share. `per_row` keeps that in balance with
     # z-scores that divide by n − 1.
     scale = np.where(is_level, np.sqrt(np.abs(mean) * per_row), scale)

@@ -16,11 +16,7 @@ class Executor(Protocol):
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]: ...
 
     def reduce(
-        self,
-        function: Callable[[T], R],
-        items: Iterable[T],
-        merge: Callable[[R, R], R],
-        done: Callable[[T], None],
+        self, function: Callable[[T], R], items: Iterable[T], merge: Callable[[R, R], R], done: Callable[[T], None]
     ) -> R:
         """Merge the results of at least one item, calling `done` with each item that is finished."""
         ...

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import reduce
 from typing import Any
@@ -13,8 +13,8 @@ from pca_tasks.executors.cores import blas_threads
 
 _FAN_IN = 8
 
-# Set by the orchestration layer, to the client of a flow's DaskTaskRunner.
-handed_client: ContextVar[Any] = ContextVar("handed_client", default=None)
+# Set by the orchestration layer, to a way of getting the client of a flow's DaskTaskRunner.
+handed_client: ContextVar[Callable[[], Any] | None] = ContextVar("handed_client", default=None)
 
 
 class Dask:
@@ -38,11 +38,7 @@ class Dask:
             self._client.cancel(list(pending))
 
     def reduce(
-        self,
-        function: Callable[[T], R],
-        items: Iterable[T],
-        merge: Callable[[R, R], R],
-        done: Callable[[T], None],
+        self, function: Callable[[T], R], items: Iterable[T], merge: Callable[[R, R], R], done: Callable[[T], None]
     ) -> R:
         job, listed = self._send(function), list(items)
         groups = [listed[i : i + _FAN_IN] for i in range(0, len(listed), _FAN_IN)]
@@ -81,28 +77,23 @@ class _Job:
 
 @contextmanager
 def cluster(address: str | None, workers: int) -> Iterator[Dask]:
-    """The cluster at `address`; else the one handed in, or that this process belongs to; else a local one."""
-    distributed = import_extra("distributed", "dask")
-    if address is None and handed_client.get() is not None:
-        yield Dask(handed_client.get())
-        return
-    with _connect(distributed, address, workers) as client:
+    """The cluster at `address`; else the one this process works for, or was handed; else a local one."""
+    with _connect(import_extra("distributed", "dask"), address, workers) as client:
         yield Dask(client)
 
 
-def _connect(distributed: Any, address: str | None, workers: int) -> Any:
+def _connect(distributed: Any, address: str | None, workers: int) -> AbstractContextManager[Any]:
     if address is not None:
         try:
             return distributed.Client(address, set_as_default=False)
         except (OSError, ValueError):
             raise PCAError(f"No Dask scheduler answers at {without_secrets(address)}.") from None
-    try:
+    with suppress(ValueError):
         distributed.get_worker()
-    except ValueError:
-        return distributed.Client(
-            n_workers=workers, threads_per_worker=1, dashboard_address=None, set_as_default=False
-        )
-    return distributed.worker_client()  # gives up this task's thread, or a one-thread cluster would block
+        return distributed.worker_client()  # gives up this task's thread, or a full cluster would block
+    if handed := handed_client.get():
+        return nullcontext(handed())
+    return distributed.Client(n_workers=workers, threads_per_worker=1, dashboard_address=None, set_as_default=False)
 
 
 def _call(job: _Job, item: Any) -> Any:

@@ -47,11 +47,7 @@ class Threads:
                 pool.shutdown(cancel_futures=True)
 
     def reduce(
-        self,
-        function: Callable[[T], R],
-        items: Iterable[T],
-        merge: Callable[[R, R], R],
-        done: Callable[[T], None],
+        self, function: Callable[[T], R], items: Iterable[T], merge: Callable[[R, R], R], done: Callable[[T], None]
     ) -> R:
         def results() -> Iterator[R]:
             for item, result in self.map(lambda item: (item, function(item)), items):

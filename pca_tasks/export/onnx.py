@@ -37,18 +37,14 @@ class _Graph:
 def to_onnx(fitted: Fitted, layout: Layout) -> bytes:
     """Input and outputs have the model's float type. A row that cannot be scored gives NaN."""
     if categorical := [column.name for column in layout.columns if column.levels is not None]:
-        raise PCAError(
-            f"The ONNX graph takes one matrix of numbers, so not the categorical {quoted(categorical)}."
-        )
+        raise PCAError(f"The ONNX graph takes one matrix of numbers, so not the categorical {quoted(categorical)}.")
     scaler, basis, add = fitted.scaler, fitted.basis, _Graph()
     kind = helper.np_dtype_to_tensor_dtype(layout.dtype)
     x = add("Cast", "features", to=_DOUBLE)
     if layout.fills_gaps:
         absent = add("IsNaN", x)
         seen = add.row_sums(add("Cast", add("Not", absent), to=_DOUBLE))
-        x = add(
-            "Mul", add("Where", absent, scaler.mean, x), add("Div", seen, seen)
-        )  # 0/0 where nothing was seen
+        x = add("Mul", add("Where", absent, scaler.mean, x), add("Div", seen, seen))  # 0/0 where nothing was seen
     if layout.normalize:
         x = add("Div", x, add("Sqrt", add.row_sums(add("Mul", x, x))))
     x = add("Add", x, add.row_sums(add("Sub", x, x)))  # 0, but NaN for a row with a NaN or an infinity
@@ -67,10 +63,7 @@ def to_onnx(fitted: Fitted, layout: Layout) -> bytes:
     features = helper.make_tensor_value_info("features", kind, ["rows", len(fitted.features)])
     graph = helper.make_graph(add.nodes, "pca", [features], outputs, add.constants)
     model = helper.make_model(
-        graph,
-        producer_name="prefect-pca",
-        ir_version=_IR_VERSION,
-        opset_imports=[helper.make_opsetid("", _OPSET)],
+        graph, producer_name="prefect-pca", ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", _OPSET)]
     )
     properties = {
         "id": fitted.id,

@@ -53,23 +53,20 @@ def to_sql(fitted: Fitted, layout: Layout, table: str, dialect: str, *, statisti
     if statistics:
         query = _select(_statistics(fitted, values, centred, squared_length), f"(\n{query}\n)")
     if _DBT_REFERENCE.fullmatch(table) and re.search(r"\{[{%#]", query.replace(table, "")):
-        raise PCAError(
-            "A name or level in the model holds {{, {% or {#, which dbt would run as Jinja. Rename it."
-        )
+        raise PCAError("A name or level in the model holds {{, {% or {#, which dbt would run as Jinja. Rename it.")
     return query
 
 
 def _statistics(fitted: Fitted, values: list[str], centred: list[str], squared_length: str) -> list[str]:
     scaler, turn = fitted.scaler, fitted.basis.turn
     back = (np.eye(fitted.k) if turn is None else np.linalg.inv(turn)) * fitted.score_unit[:, None]
-    principal = [
-        f"POWER({_dot([f's.{name}' for name in fitted.score_names], weights)}, 2)" for weights in back.T
-    ]
+    principal = [f"POWER({_dot([f's.{name}' for name in fitted.score_names], weights)}, 2)" for weights in back.T]
     inverse = 1 / scaler.scale**2
     if squared_length:
         total = (
             f"{_dot([f'{v} * {v}' for v in values], inverse)} / {squared_length}"
-            f" - {_dot(values, 2 * scaler.center * inverse)} / SQRT({squared_length}) + {_number(scaler.center**2 @ inverse)}"
+            f" - {_dot(values, 2 * scaler.center * inverse)} / SQRT({squared_length})"
+            f" + {_number(scaler.center**2 @ inverse)}"
         )
     else:
         total = _dot([f"POWER({z}, 2)" for z in centred], inverse)
@@ -83,9 +80,7 @@ def _inputs(fitted: Fitted, layout: Layout, dialect: str) -> _Inputs:
     observed: list[str] = []
     for column, span in zip(layout.columns, layout.spans, strict=True):
         if dialect == "bigquery" and re.search(r'[!"$()*,./;?@\[\\\]^`{}~]', column.name):
-            raise PCAError(
-                f"BigQuery allows no column named {quoted([column.name])}. Rename it, and fit again."
-            )
+            raise PCAError(f"BigQuery allows no column named {quoted([column.name])}. Rename it, and fit again.")
         cell = exp.Column(this=exp.to_identifier(column.name, quoted=True), table=exp.to_identifier("s"))
         if column.length is not None:
             required.append(_has_length(cell, column, dialect))

@@ -28,9 +28,7 @@ def _only_warning(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        get_run_logger().warning(
-            "Could not send %s to Prefect (%s). The run goes on.", what, type(error).__name__
-        )
+        get_run_logger().warning("Could not send %s to Prefect (%s). The run goes on.", what, type(error).__name__)
 
 
 def key(name: str) -> str:
@@ -53,13 +51,11 @@ def publish(written: Written) -> None:
         text = f"{markdown(story)}\nOutput: {escape(str(written.path))}\n"
         artifacts.create_markdown_artifact(text, key("summary"), escape(story.headline))
     _send_table(
-        story.table("variance"),
-        f"The variance of each component. Together: {fitted.variance_ratio.sum():.1%}.",
+        story.table("variance"), f"The variance of each component. Together: {fitted.variance_ratio.sum():.1%}."
     )
     _send_table(loadings_table(fitted), "The loadings of the strongest features.")
     _send_table(
-        checks_table(record.failed_checks),
-        f"{record.rows_rejected:,} of {record.rows_in:,} rows failed checks.",
+        checks_table(record.failed_checks), f"{record.rows_rejected:,} of {record.rows_in:,} rows failed checks."
     )
     announce_drift(record)
 
@@ -82,9 +78,7 @@ def announce_drift(record: RunFile) -> None:
             "prefect.resource.name": key("model"),
             "pca.run": kind,
         }
-        facts = record.model_dump(
-            include={"run_id", "date", "source", "model_id", "rows_scored", "rows_flagged"}
-        )
+        facts = record.model_dump(include={"run_id", "date", "source", "model_id", "rows_scored", "rows_flagged"})
         emit_event(DRIFT_EVENT, resource, payload={**facts, "features": features})
 
 

@@ -26,18 +26,19 @@ class _LocationFlow(Flow[P, R]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         own = {name: kwargs.pop(name) for name in ("return_state", "wait_for") if name in kwargs}
         if stray := kwargs.keys() & Settings.model_fields.keys() - self.parameters.properties.keys():
-            raise PCAError(
-                f"A flow takes {min(stray)} within its settings: settings={{{min(stray)!r}: ...}}."
-            )
+            raise PCAError(f"A flow takes {min(stray)} within its settings: settings={{{min(stray)!r}: ...}}.")
         given = get_call_parameters(self.fn, args, kwargs, apply_defaults=False)
         for name in given.keys() & {"source", "model", "output"}:
             given[name] = _as_locations(name, given[name])
         if isinstance(given.get("settings"), dict) and not any(map(_is_upstream, given["settings"].values())):
             given["settings"] = Settings(**given["settings"])
-        Settings(
-            **{name: value for name, value in given.items() if name in RULES and not _is_upstream(value)}
-        )
+        Settings(**{name: value for name, value in given.items() if name in RULES and not _is_upstream(value)})
         return super().__call__(**given, **own)
+
+    def with_options(self, **options: Any) -> Flow[P, R]:
+        changed = super().with_options(**options)
+        changed.__class__ = type(self)  # Prefect makes a plain Flow, which would not check
+        return changed
 
 
 def _is_upstream(value: Any) -> bool:
@@ -87,11 +88,7 @@ def pca_flow(
 
 @_flow("pca-score")
 def score_flow(
-    source: str | list[str],
-    model: str,
-    output: str,
-    settings: Settings | None = None,
-    date: dt.date | None = None,
+    source: str | list[str], model: str, output: str, settings: Settings | None = None, date: dt.date | None = None
 ) -> Run:
     """Score a source with a saved model, check it for drift, and publish a run folder.
 
@@ -102,6 +99,4 @@ def score_flow(
         settings: All other options. Those that only a fit can use are passed over.
         date: For a backfill. Unset: the day the run was scheduled for.
     """
-    return score_and_publish(
-        _TASKS, source, model, output, settings or Settings(), date or tasks.scheduled_time()
-    )
+    return score_and_publish(_TASKS, source, model, output, settings or Settings(), date or tasks.scheduled_time())

@@ -49,16 +49,15 @@ def serve(flow: Any, name: str, parameters: dict[str, Any], cron: str | None, ti
     """Create a deployment and run its flow runs, one at a time, until interrupted."""
     if not PREFECT_API_URL.value():
         raise PCAError(
-            "serve needs a server, since the embedded one has no scheduler. Run `prefect server start`, and set PREFECT_API_URL."
+            "serve needs a server, since the embedded one has no scheduler. "
+            "Run `prefect server start`, and set PREFECT_API_URL."
         )
     _require_api()
     try:
         schedule = Cron(cron, timezone=timezone) if cron else None
     except ValueError:
         raise PCAError(f'{cron!r} is no cron schedule. Each night at two is "0 2 * * *".') from None
-    flow.serve(
-        name, schedule=schedule, parameters=parameters, limit=1, entrypoint_type=EntrypointType.MODULE_PATH
-    )
+    flow.serve(name, schedule=schedule, parameters=parameters, limit=1, entrypoint_type=EntrypointType.MODULE_PATH)
 
 
 def _require_api() -> None:

@@ -85,8 +85,8 @@ def scheduled_time() -> dt.datetime | None:
 def _in_prefect() -> Iterator[None]:
     """Lend the flow's Dask cluster to the step, and tell Prefect why the step failed."""
     context = FlowRunContext.get()
-    runner = context and context.task_runner
-    token = handed_client.set(runner.client if type(runner).__name__ == "DaskTaskRunner" else None)  # type: ignore[union-attr]
+    runner: Any = context and context.task_runner
+    token = handed_client.set((lambda: runner.client) if type(runner).__name__ == "DaskTaskRunner" else None)
     try:
         yield
     except ChecksFailed as error:

@@ -17,9 +17,7 @@ from pca_tasks.store.run_file import FailedCheck
 
 def failed_checks(failures: Counter[Failure]) -> list[FailedCheck]:
     ordered = sorted(failures.items(), key=lambda item: (-item[1], str(item[0])))
-    return [
-        FailedCheck(column=failure.column, problem=failure.problem, rows=rows) for failure, rows in ordered
-    ]
+    return [FailedCheck(column=failure.column, problem=failure.problem, rows=rows) for failure, rows in ordered]
 
 
 def enforce(plan: Plan, rejected: int, failures: Counter[Failure], *, kept_in: Location | None) -> None:
@@ -34,14 +32,7 @@ def enforce(plan: Plan, rejected: int, failures: Counter[Failure], *, kept_in: L
         output = Output(kept_in)
         with output.stage("failed") as staged:
             write_rejected(plan, staged.folder / "rejected")
-            _seal(
-                output,
-                staged,
-                problem,
-                rows_in=plan.dataset.rows,
-                rows_rejected=rejected,
-                failed_checks=checks,
-            )
+            _seal(output, staged, problem, rows_in=plan.dataset.rows, rows_rejected=rejected, failed_checks=checks)
         where = f"\nThey are in {staged.final / 'rejected'}."
     error = ChecksFailed(f"{problem}{where} {remedy}")
     error.failed_checks = checks

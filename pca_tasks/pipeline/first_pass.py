@@ -98,9 +98,7 @@ def _by_file(plan: Plan, job: _Summarize, store: MomentStore) -> Iterator[Summar
         if not inputs:
             return
         rate = min(job.rate * _SPARE_SAMPLE, sampling_rate(min(item.rows for item in inputs), d))
-        results = plan.passes.map(
-            "Validating", replace(job, rate=rate), plan.reading(), inputs, per_input=True
-        )
+        results = plan.passes.map("Validating", replace(job, rate=rate), plan.reading(), inputs, per_input=True)
         for item, (_, group) in zip(inputs, groupby(results, operator.itemgetter(0)), strict=True):
             summary = reduce(operator.add, (result for _, result in group))
             kept = min(rate, sampling_rate(item.rows, d))
@@ -140,9 +138,7 @@ def find_levels(plan: Plan, store: MomentStore | None) -> dict[str, list[str]]:
     by_file = {item.name: store.recall(item, topic) for item in inputs} if store else {}
     unknown = [item for item in inputs if by_file.get(item.name) is None]
     reading = Reading(names, len(names))
-    for name, found in plan.passes.map(
-        "Finding levels", partial(_levels, names), reading, unknown, per_input=True
-    ):
+    for name, found in plan.passes.map("Finding levels", partial(_levels, names), reading, unknown, per_input=True):
         by_file[name] = _union([by_file.get(name) or {}, found])
     if store:
         for item in unknown:
@@ -158,9 +154,7 @@ def find_levels(plan: Plan, store: MomentStore | None) -> dict[str, list[str]]:
 def _levels(names: tuple[str, ...], unit: Unit) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for batch in unit:
-        found = _union(
-            [found, {name: pc.unique(levels_of(batch, name)).drop_null().to_pylist() for name in names}]
-        )
+        found = _union([found, {name: pc.unique(levels_of(batch, name)).drop_null().to_pylist() for name in names}])
     return found
 
 

@@ -169,9 +169,7 @@ def _choose_k(
         share = settings.variance or selection.DEFAULT_VARIANCE
         return selection.by_variance(values, spectrum.total, share), f"{share * 100:g}% of variance"
     if settings.select == "mle" and n < dimensions:
-        raise PCAError(
-            f'select="mle" needs at least as many rows as features ({dimensions:,}). Use "parallel".'
-        )
+        raise PCAError(f'select="mle" needs at least as many rows as features ({dimensions:,}). Use "parallel".')
     rules = {
         "kaiser": lambda: selection.kaiser(values, dimensions),
         "broken-stick": lambda: selection.broken_stick(values, dimensions),
@@ -188,9 +186,7 @@ def _complete(
     moments, sample = data.moments, data.sample
     basis = Basis(spectrum.axes(k), spectrum.values[:k].copy())
     if settings.limits == "formula":
-        limits = formula_limits(
-            spectrum, scaler, k, moments.effective_rows, settings.alpha, sample.rows.dtype
-        )
+        limits = formula_limits(spectrum, scaler, k, moments.effective_rows, settings.alpha, sample.rows.dtype)
     else:
         limits = calibrated_limits(spectrum, scaler, basis, moments, sample, settings.alpha)
     basis = with_standard_signs(varimax(basis) if settings.rotation and k > 1 else basis)
@@ -214,9 +210,7 @@ def _recall(data: Data, fitted: Fitted, spectrum: Spectrum) -> dict[int, float]:
     """At the kept k, and at a few others that a user might choose instead."""
     rows = data.sample.rows
     x = fitted.scaler.fill(rows[:: -(-len(rows) // MAX_ROWS)])
-    sizes = sorted(
-        {min(max(round(fitted.k * times), 1), len(spectrum.values)) for times in (0.25, 0.5, 1, 2, 4)}
-    )
+    sizes = sorted({min(max(round(fitted.k * times), 1), len(spectrum.values)) for times in (0.25, 0.5, 1, 2, 4)})
     scores = fitted.scaler.apply(x) @ spectrum.axes(sizes[-1]).T.astype(x.dtype)
     if fitted.whiten:
         scores /= np.sqrt(spectrum.values[: sizes[-1]])

@@ -127,9 +127,7 @@ class Plan:
         return Reading(names, max(len(layout.features) + len(names) - len(layout.names), 1))
 
     def with_layout(self, layout: Layout) -> "Plan":
-        return replace(
-            self, roles=replace(self.roles, layout=layout), checker=replace(self.checker, layout=layout)
-        )
+        return replace(self, roles=replace(self.roles, layout=layout), checker=replace(self.checker, layout=layout))
 
     def verdict_on(self, rejected: int, failures: Counter[Failure]) -> tuple[str, str] | None:
         """If these rejects fail the run: what is wrong, and what to do about it."""
@@ -149,9 +147,7 @@ class Plan:
         return (
             f"{rejected:,} of {count(rows, 'row')} ({rejected / rows:.1%}) of {self.dataset.name} failed checks, above "
             f"max_rejected={allowed * 100:g}%. Most often: {failure} ({count(times, 'row')}).",
-            'Fix the source, or set missing="mean".'
-            if can_fill
-            else "Fix the source, or raise max_rejected.",
+            'Fix the source, or set missing="mean".' if can_fill else "Fix the source, or raise max_rejected.",
         )
 
 
@@ -220,13 +216,9 @@ def _bind(schema: Any, dataset: Dataset, settings: Settings) -> tuple["Rules | N
     names = tuple(rules.whole_names)
     if not names:
         return rules, {}
-    texts = [
-        name for name in names if dataset.columns[name].has_text and not dataset.columns[name].holds_numbers
-    ]
+    texts = [name for name in names if dataset.columns[name].has_text and not dataset.columns[name].holds_numbers]
     passes = Passes(dataset, settings, {*rules.as_text, *texts})
-    tables = passes.reduce(
-        "Checking whole columns", partial(_typed_columns, rules), Reading(names, len(names))
-    )
+    tables = passes.reduce("Checking whole columns", partial(_typed_columns, rules), Reading(names, len(names)))
     return rules, rules.judge_whole(pa.concat_tables(tables, promote_options="permissive"))
 
 

@@ -27,9 +27,7 @@ _PLOTTED_ROWS, _PLOTTED_CELLS = 2_000, 4_000_000
 class Scores:
     """Scores that are computed when they are read or written, a batch at a time."""
 
-    def __init__(
-        self, plan: Plan, model: Model, training: tuple[Data, Findings] | None, seconds: float
-    ) -> None:
+    def __init__(self, plan: Plan, model: Model, training: tuple[Data, Findings] | None, seconds: float) -> None:
         self.plan, self.model, self.training, self.seconds = plan, model, training, seconds
 
     def to_pandas(self) -> pd.DataFrame:
@@ -61,15 +59,10 @@ class Scores:
     def write_parts(self, job: Projection, folder: Location) -> Outcome:
         """Each worker writes its own parts."""
         job = replace(job, scores_folder=folder / "scores", rejected_folder=folder / "rejected")
-        return self._checked(
-            self.plan.passes.reduce("Projecting", job, self.plan.reading(*job.carried, *job.written))
-        )
+        return self._checked(self.plan.passes.reduce("Projecting", job, self.plan.reading(*job.carried, *job.written)))
 
     def stream(
-        self,
-        job: Projection,
-        on_scores: Callable[[pa.RecordBatch], None],
-        on_rejects: Callable[[pa.RecordBatch], None],
+        self, job: Projection, on_scores: Callable[[pa.RecordBatch], None], on_rejects: Callable[[pa.RecordBatch], None]
     ) -> Outcome:
         """Hand over each batch here, in order."""
         total = Outcome()
@@ -106,9 +99,7 @@ def project(data: Any, model: Any, *, output: Any = None, date: Date = None, **o
     started = time.perf_counter()
     if isinstance(data, Data):
         if options:
-            raise PCAError(
-                f"This data was validated already. Give {next(iter(options))} to validate instead."
-            )
+            raise PCAError(f"This data was validated already. Give {next(iter(options))} to validate instead.")
         settings, day = data.plan.settings, data.plan.date
     else:
         settings = Settings(**options)

@@ -28,11 +28,7 @@ def record_of(scores: Scores, outcome: Outcome, settings: Settings, run_id: str,
         drift = assess(fitted, outcome.activity) if outcome.activity else None
     else:
         data, findings = scores.training
-        fit, drift, timings = (
-            findings.record,
-            findings.drift,
-            {"validate": data.seconds, "fit": findings.seconds},
-        )
+        fit, drift, timings = (findings.record, findings.drift, {"validate": data.seconds, "fit": findings.seconds})
     return RunFile(
         format_version=FORMAT_VERSION,
         run_id=run_id,
@@ -47,9 +43,7 @@ def record_of(scores: Scores, outcome: Outcome, settings: Settings, run_id: str,
         drift=drift.found if drift else None,
         moved=drift.moves if drift else [],
         causes=dict(
-            Counter({fitted.features[i]: int(causes[i]) for i in np.flatnonzero(causes)}).most_common(
-                _MOST_CAUSES
-            )
+            Counter({fitted.features[i]: int(causes[i]) for i in np.flatnonzero(causes)}).most_common(_MOST_CAUSES)
         ),
         failed_checks=failed_checks(outcome.failures),
         fit=fit,

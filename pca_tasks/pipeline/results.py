@@ -35,9 +35,6 @@ class _Counts:
         self.drift: bool | None = record.drift
         self.drifted_features: list[str] = [move.feature for move in record.moved]
 
-    def _counts(self) -> str:
-        return f"{self.rows_in:,} in, {self.rows_scored:,} scored, {self.rows_rejected:,} rejected, {self.rows_flagged:,} flagged"
-
 
 class Run(_Counts):
     """A published fit or scoring run. `record` is all of its run.json."""
@@ -83,7 +80,7 @@ class Run(_Counts):
         return to_frame(pa.concat_tables(tables))
 
     def __repr__(self) -> str:
-        return f"<Run {self.run_id}: {self._counts()}, drift={self.drift}>"
+        return f"<Run {self.run_id}: {self.record.row_counts}, drift={self.drift}>"
 
     def _repr_html_(self) -> str:
         from pca_tasks.report.page import embedded
@@ -109,7 +106,7 @@ class Written(_Counts):
         self.rejected_path = rejected and public_path(rejected)
 
     def __repr__(self) -> str:
-        return f"<Written {self.path}: {self._counts()}>"
+        return f"<Written {self.path}: {self.record.row_counts}>"
 
 
 def public_path(location: Location) -> Path | str:

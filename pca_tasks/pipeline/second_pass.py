@@ -14,7 +14,6 @@ import pyarrow as pa
 from pca_tasks.contract import Failure
 from pca_tasks.contract.checker import Checked, Checker
 from pca_tasks.contract.rejected import rejected_rows, rejected_schema
-from pca_tasks.core import Array
 from pca_tasks.core.drift import Activity
 from pca_tasks.core.fitted import Diagnosis, Fitted
 from pca_tasks.core.sample import Sample
@@ -24,6 +23,7 @@ from pca_tasks.pipeline.plan import Plan
 from pca_tasks.sources.inputs import Input
 from pca_tasks.sources.location import Location
 from pca_tasks.sources.splits import Batch, Reading, Unit
+from pca_tasks.sources.tables import arrow_array
 from pca_tasks.store.parts import LABELS, ParquetSink, part_name
 
 _ALARMS = [("pca_t2", pa.float64()), ("pca_spe", pa.float64()), ("pca_outlier", pa.bool_())]
@@ -45,17 +45,11 @@ class Outcome:
     def __add__(self, later: "Outcome") -> "Outcome":
         """The counts of both, without their batches."""
         activity = (
-            self.activity + later.activity
-            if self.activity and later.activity
-            else self.activity or later.activity
+            self.activity + later.activity if self.activity and later.activity else self.activity or later.activity
         )
         failures = self.failures + later.failures
         return Outcome(
-            self.scored + later.scored,
-            self.rejected + later.rejected,
-            failures,
-            activity,
-            self.samples + later.samples,
+            self.scored + later.scored, self.rejected + later.rejected, failures, activity, self.samples + later.samples
         )
 
 
@@ -80,9 +74,7 @@ class Projection:
         else:
             scores = [(name, pa.float64()) for name in self.fitted.score_names]
         # Parquet writes a column faster if it has no place for nulls.
-        added = pa.schema(
-            pa.field(name, kind, name == "pca_cause") for name, kind in [*scores, *_ALARMS, *_LABELS]
-        )
+        added = pa.schema(pa.field(name, kind, name == "pca_cause") for name, kind in [*scores, *_ALARMS, *_LABELS])
         # SQL engines do not tell PC1 from pc1.
         if clashes := [field.name for field in self.carried if field.name.lower() in added.names]:
             raise PCAError(
@@ -138,30 +130,22 @@ class Projection:
 
         rows = None if checked.good is None else pa.array(np.flatnonzero(checked.good))
         carried = [batch.conformed(wanted, rows) for wanted in self.carried]
-        return pa.RecordBatch.from_arrays(
-            [*carried, *self._columns(fitted, found)], schema=self.scores_schema
-        )
+        return pa.RecordBatch.from_arrays([*carried, *self._columns(fitted, found)], schema=self.scores_schema)
 
     def _columns(self, fitted: Fitted, found: Diagnosis) -> list[pa.Array]:
         if self.vector_type is not None:
-            flat = _arrow(
-                found.scores.astype(self.vector_type.to_pandas_dtype(), order="C", copy=False).ravel()
-            )
+            flat = arrow_array(found.scores.astype(self.vector_type.to_pandas_dtype(), order="C", copy=False).ravel())
             scores = [pa.FixedSizeListArray.from_arrays(flat, fitted.k)]
         else:
-            scores = [_arrow(column) for column in np.ascontiguousarray(found.scores.T)]
+            scores = [arrow_array(column) for column in np.ascontiguousarray(found.scores.T)]
         n, flags = len(found.t2), pa.py_buffer(np.packbits(found.outlier, bitorder="little"))
-        blamed = pa.Array.from_buffers(
-            pa.int32(), n, [flags, pa.py_buffer(found.cause)]
-        )  # null unless flagged
+        blamed = pa.Array.from_buffers(pa.int32(), n, [flags, pa.py_buffer(found.cause)])  # null unless flagged
         cause = pa.DictionaryArray.from_arrays(blamed, self._feature_names, safe=False)
-        model = pa.DictionaryArray.from_arrays(
-            _arrow(np.zeros(n, np.int32)), pa.array([fitted.id]), safe=False
-        )
+        model = pa.DictionaryArray.from_arrays(arrow_array(np.zeros(n, np.int32)), pa.array([fitted.id]), safe=False)
         return [
             *scores,
-            _arrow(found.t2),
-            _arrow(found.spe),
+            arrow_array(found.t2),
+            arrow_array(found.spe),
             pa.Array.from_buffers(pa.bool_(), n, [None, flags]),
             cause,
             model,
@@ -177,14 +161,10 @@ def write_rejected(plan: Plan, folder: Location) -> None:
     plan.passes.reduce("Setting rows aside", replace(job, rejected_folder=folder), reading)
 
 
-def rejected_batches(
-    plan: Plan, inputs: Sequence[Input] | None = None
-) -> Iterator[tuple[str, pa.RecordBatch]]:
+def rejected_batches(plan: Plan, inputs: Sequence[Input] | None = None) -> Iterator[tuple[str, pa.RecordBatch]]:
     """Rejected rows in order, with the name of their input."""
     job, reading = setting_aside(plan)
-    for name, outcome in plan.passes.map(
-        "Setting rows aside", job, reading, inputs, per_input=True, small=True
-    ):
+    for name, outcome in plan.passes.map("Setting rows aside", job, reading, inputs, per_input=True, small=True):
         yield from ((name, batch) for batch in outcome.rejects)
 
 
@@ -201,7 +181,3 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
             dtype = pd.api.types.pandas_dtype(str(column.type).replace("uint", "UInt").replace("int", "Int"))
             frame[name] = column.to_pandas(types_mapper={column.type: dtype}.get)
     return frame
-
-
-def _arrow(values: Array) -> pa.Array:
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])

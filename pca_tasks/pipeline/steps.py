@@ -14,7 +14,7 @@ from pca_tasks.pipeline.projection import project
 from pca_tasks.pipeline.results import Run
 from pca_tasks.pipeline.validation import validate
 from pca_tasks.pipeline.writing import is_file_name, write_parquet
-from pca_tasks.settings import TASK_OPTIONS, Settings, check_scoring_options
+from pca_tasks.settings import Settings, check_scoring_options
 from pca_tasks.sources.location import Location
 from pca_tasks.store.output import Output
 
@@ -35,8 +35,8 @@ PLAIN = Steps(validate, standardize, fit_pca, project, write_parquet)
 def fit(source: Any, *, output: Path | None = None, date: Date = None, **options: Any) -> Model:
     """Fit a model and publish nothing. `output` is for stored moments, and for the model to follow."""
     settings = Settings(**options)
-    if unused := [name for name in TASK_OPTIONS["write_parquet"] if name in settings.changed()]:
-        raise PCAError(f"{unused[0]} is an option of run. fit writes no scores and no report.")
+    if settings.scores_path:
+        raise PCAError("scores_path is an option of run. fit writes no scores.")
     with executor_for(settings):
         data, model = _fit(PLAIN, source, output, settings, date)
     if data.store:
@@ -51,28 +51,22 @@ def run(source: Any, output: Path, *, date: Date = None, **options: Any) -> Run:
 
 def score(source: Any, model: Model | Path, output: Path, *, date: Date = None, **options: Any) -> Run:
     """Score a source with a saved model, in one pass, and publish a run folder, without Prefect."""
-    check_scoring_options(options)
-    return score_and_publish(PLAIN, source, model, output, Settings(**options), date)
+    settings = Settings(**options)
+    check_scoring_options(settings.changed())
+    return score_and_publish(PLAIN, source, model, output, settings, date)
 
 
 def fit_and_publish(steps: Steps, source: Any, output: Path, settings: Settings, date: Date) -> Run:
     day = run_date(date, settings.timezone)
     with _publishing_to(dated(output, day), settings):
         data, model = _fit(steps, source, output, settings, day)
-        return steps.write_parquet(
-            steps.project(data, model), output, **settings.for_task("write_parquet")
-        ).run
+        return steps.write_parquet(steps.project(data, model), output, **settings.for_task("write_parquet")).run
 
 
-def score_and_publish(
-    steps: Steps, source: Any, model: Any, output: Path, settings: Settings, date: Date
-) -> Run:
+def score_and_publish(steps: Steps, source: Any, model: Any, output: Path, settings: Settings, date: Date) -> Run:
     settings = settings.for_scoring()
     day = run_date(date, settings.timezone)
-    if (
-        not isinstance(model, Model)
-        and Location.of(dated(model, day)).real == Location.of(dated(output, day)).real
-    ):
+    if not isinstance(model, Model) and Location.of(dated(model, day)).real == Location.of(dated(output, day)).real:
         raise PCAError(
             "The model's folder is also the output, where scoring runs would displace the fits. Write somewhere else."
         )

@@ -37,13 +37,7 @@ class Data:
     """A validated source: a small handle with the rows' moments, not the rows."""
 
     def __init__(
-        self,
-        plan: Plan,
-        summary: Summary,
-        moments: Moments,
-        solver: Solver,
-        store: MomentStore | None,
-        seconds: float,
+        self, plan: Plan, summary: Summary, moments: Moments, solver: Solver, store: MomentStore | None, seconds: float
     ) -> None:
         self.plan, self.moments, self.solver, self.store, self.seconds = plan, moments, solver, store, seconds
         self.failures, self.inputs_with_rejects = summary.failures, frozenset(summary.inputs_with_rejects)
@@ -65,7 +59,8 @@ class Data:
         return rejected_frame(self.plan)
 
     def __repr__(self) -> str:
-        return f"<Data: {count(self.rows_in, 'row')}, {count(len(self.features), 'feature')}, {self.rows_rejected:,} rejected>"
+        size = f"{count(self.rows_in, 'row')}, {count(len(self.features), 'feature')}"
+        return f"<Data: {size}, {self.rows_rejected:,} rejected>"
 
 
 def validate(source: Any, *, output: Any = None, date: Date = None, **options: Any) -> Data:
@@ -92,7 +87,8 @@ def validate(source: Any, *, output: Any = None, date: Date = None, **options: A
     if moments is None or moments.effective_rows < 1 + 1e-9 or not summary.samples:
         passed = count(dataset.rows - summary.rejected, "row")
         raise PCAError(
-            f"PCA needs at least 2 rows{' with weight' * bool(settings.weights)}, but {dataset.name} has {passed} that passed."
+            f"PCA needs at least 2 rows{' with weight' * bool(settings.weights)}, "
+            f"but {dataset.name} has {passed} that passed."
         )
     if plan.roles.layout.is_level.any():
         plan, summary, moments = _without_unused_levels(plan, summary, moments)
@@ -101,11 +97,7 @@ def validate(source: Any, *, output: Any = None, date: Date = None, **options: A
 
 
 def open_source(
-    source: Any,
-    settings: Settings,
-    day: dt.date,
-    output: Location | None = None,
-    store: MomentStore | None = None,
+    source: Any, settings: Settings, day: dt.date, output: Location | None = None, store: MomentStore | None = None
 ) -> Dataset:
     source = dated(source, day)
     for place in locations_of(source):
@@ -146,9 +138,7 @@ def _first_pass(
         if not unobserved:
             return plan, summary, solver
         if len(unobserved) == len(plan.roles.layout.names):
-            raise PCAError(
-                f"{plan.dataset.name} has nothing to analyse: {quoted(unobserved)} hold no values."
-            )
+            raise PCAError(f"{plan.dataset.name} has nothing to analyse: {quoted(unobserved)} hold no values.")
         empty.update(unobserved)
 
 

@@ -42,9 +42,7 @@ def write_parquet(scores: Scores, /, path: Any, **options: Any) -> Written:
     if not settings.scores and scores.training is None:
         raise PCAError("scores=False leaves a scoring run nothing to do.")
     if is_file_name(target):
-        if misplaced := [
-            name for name in ("scores", "scores_path", "keep_runs") if name in settings.changed()
-        ]:
+        if misplaced := [name for name in ("scores", "scores_path", "keep_runs") if name in settings.changed()]:
             raise PCAError(f"{misplaced[0]} applies to a run folder, but {target} is a single file.")
         return _write_file(scores, target, settings)
     with recording_failure(target), executor_for(settings):
@@ -116,9 +114,7 @@ class _TableFile(ParquetSink):
         self._keys = {key: value for key, value in partition_of(location).items() if key in schema.names}
         if location.is_local:
             location.parent.clear_leftovers()
-        super().__init__(
-            location, pa.schema([f for f in schema if f.name not in self._keys]), even_empty=True
-        )
+        super().__init__(location, pa.schema([f for f in schema if f.name not in self._keys]), even_empty=True)
 
     def append(self, batch: pa.RecordBatch) -> None:
         for key, value in self._keys.items():
@@ -171,9 +167,7 @@ def _restore_rejected(data: Data, store: MomentStore, folder: Location) -> None:
     with ParquetSink(folder / part_name(0), schema) as sink:
         for name, item in inputs.items():
             saved = store.read(item, topic[name])
-            for batch in (
-                pa.ipc.open_stream(saved) if saved else (batch for _, batch in rejected_batches(plan, [item]))
-            ):
+            for batch in pa.ipc.open_stream(saved) if saved else (batch for _, batch in rejected_batches(plan, [item])):
                 sink.append(batch)
 
 

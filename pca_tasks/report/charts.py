@@ -29,11 +29,7 @@ def scree(fitted: Fitted) -> Chart:
     ticks = [(at, f"{at:g}") for at in _ticks(1, n, 8) if at.is_integer()]
     legend = [(BLUE, "kept"), *([(GREY, "dropped")] if len(dropped) else []), (INK, "running total")]
     return Chart(
-        "scree",
-        Axis("component", 0.4, n + 0.6, ticks),
-        _percent("share of variance", cumulative[-1]),
-        marks,
-        legend,
+        "scree", Axis("component", 0.4, n + 0.6, ticks), _percent("share of variance", cumulative[-1]), marks, legend
     )
 
 
@@ -42,10 +38,7 @@ def loadings_heatmap(fitted: Fitted) -> Heatmap:
     loadings = fitted.loadings[:, :_HEAT_COMPONENTS]
     rows = strongest_features(loadings, _HEAT_FEATURES)
     return Heatmap(
-        "loadings",
-        [label(fitted.features[i], 40) for i in rows],
-        fitted.score_names[:_HEAT_COMPONENTS],
-        loadings[rows],
+        "loadings", [label(fitted.features[i], 40) for i in rows], fitted.score_names[:_HEAT_COMPONENTS], loadings[rows]
     )
 
 
@@ -69,10 +62,7 @@ def biplot(fitted: Fitted, found: Diagnosis) -> Chart:
     ]
     x, y = (
         Axis(
-            f"pc{i + 1} ({fitted.variance_ratio[i]:.1%})",
-            -end,
-            end,
-            [(at, f"{at:.3g}") for at in _ticks(-end, end, 6)],
+            f"pc{i + 1} ({fitted.variance_ratio[i]:.1%})", -end, end, [(at, f"{at:.3g}") for at in _ticks(-end, end, 6)]
         )
         for i, end in enumerate(reach)
     )
@@ -92,14 +82,8 @@ def control(key: str, title: str, values: Array, limit: float) -> Chart:
         Marks("points", position[above], logs[above], RED),
         Marks("y-rule", [], [line], RED, f"limit {figure(limit)}"),
     ]
-    ticks = [
-        (at, f"{10**at:,g}" if abs(at) < 5 else f"1e{at:.0f}")
-        for at in _ticks(low, high, 4)
-        if at.is_integer()
-    ]
-    return Chart(
-        key, _percent("position in the input", 1), Axis(title, low - 0.05, high, ticks), marks, height=170
-    )
+    ticks = [(at, f"{10**at:,g}" if abs(at) < 5 else f"1e{at:.0f}") for at in _ticks(low, high, 4) if at.is_integer()]
+    return Chart(key, _percent("position in the input", 1), Axis(title, low - 0.05, high, ticks), marks, height=170)
 
 
 def _percent(title: str, most: float) -> Axis:
@@ -111,6 +95,4 @@ def _ticks(low: float, high: float, most: int) -> list[float]:
     rough = (high - low) / most or 1
     unit = 10.0 ** math.floor(math.log10(rough))
     step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough * (1 - 1e-9))
-    return [
-        float(f"{i * step:.12g}") for i in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)
-    ]
+    return [float(f"{i * step:.12g}") for i in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]

@@ -25,10 +25,7 @@ def _chart(axes: Axes, chart: Chart) -> None:
     for marks in chart.marks:
         _draw(axes, marks, names)
     axes.set(
-        xlim=(chart.x.low, chart.x.high),
-        ylim=(chart.y.low, chart.y.high),
-        xlabel=chart.x.title,
-        ylabel=chart.y.title,
+        xlim=(chart.x.low, chart.x.high), ylim=(chart.y.low, chart.y.high), xlabel=chart.x.title, ylabel=chart.y.title
     )
     for axis, spec in ((axes.xaxis, chart.x), (axes.yaxis, chart.y)):
         axis.set_ticks([at for at, _ in spec.ticks], [text for _, text in spec.ticks])

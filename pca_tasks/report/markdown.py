@@ -35,6 +35,4 @@ def _table(table: Table) -> str:
 
 
 def _image(chart: Chart) -> str:
-    return (
-        f"![{chart.key}](data:image/svg+xml;base64,{base64.b64encode(standalone(chart).encode()).decode()})"
-    )
+    return f"![{chart.key}](data:image/svg+xml;base64,{base64.b64encode(standalone(chart).encode()).decode()})"

@@ -72,10 +72,7 @@ def names(items: Iterable[str], most: int) -> str:
 
 
 def checks_table(checks: Sequence[FailedCheck]) -> Table:
-    rows = [
-        [label(check.column or "(row)"), label(check.problem, 120), check.rows]
-        for check in checks[:_MOST_ROWS]
-    ]
+    rows = [[label(check.column or "(row)"), label(check.problem, 120), check.rows] for check in checks[:_MOST_ROWS]]
     return Table("failed-checks", ["column", "check", "rows"], ["", "", ","], rows, len(checks) - len(rows))
 
 
@@ -90,7 +87,8 @@ def loadings_table(fitted: Fitted) -> Table:
 def _kept(fitted: Fitted) -> str:
     verb = "keeps" if fitted.k == 1 else "keep"
     share = fitted.variance_ratio.sum()
-    return f"{count(fitted.k, 'component')} {verb} {share:.1%} of the variance of {count(len(fitted.features), 'feature')}"
+    features = count(len(fitted.features), "feature")
+    return f"{count(fitted.k, 'component')} {verb} {share:.1%} of the variance of {features}"
 
 
 def _bounded(key: str, columns: list[str], formats: list[str], rows: Sequence[Sequence[Any]]) -> Table:
@@ -100,35 +98,21 @@ def _bounded(key: str, columns: list[str], formats: list[str], rows: Sequence[Se
 def _drift(record: RunFile) -> Section | None:
     if not record.drift:
         return None
-    rows = [
-        [label(move.feature), _HOW[move.how], move.shift, move.spread, move.alarms] for move in record.moved
-    ]
+    rows = [[label(move.feature), _HOW[move.how], move.shift, move.spread, move.alarms] for move in record.moved]
     table = Table(
         "drift", ["feature", "what happened", "shift", "spread", "alarms"], ["", "", "+.3g", ".3g", ","], rows
     )
     against = "the last fit's data" if record.fit else "the training data"
-    return Section(
-        "Drift", f"Against {against}: shift is in standard deviations, and spread is their ratio.", [table]
-    )
+    return Section("Drift", f"Against {against}: shift is in standard deviations, and spread is their ratio.", [table])
 
 
 def _variance(fitted: Fitted, fit: FitRecord | None) -> Section:
     share = fitted.variance_ratio
     rows = list(
-        zip(
-            fitted.score_names,
-            fitted.basis.variance.tolist(),
-            share.tolist(),
-            share.cumsum().tolist(),
-            strict=True,
-        )
+        zip(fitted.score_names, fitted.basis.variance.tolist(), share.tolist(), share.cumsum().tolist(), strict=True)
     )
-    table = _bounded(
-        "variance", ["component", "variance", "share", "total"], ["", "figure", ".1%", ".1%"], rows
-    )
-    lead = (
-        f"k = {fitted.k}, set by {fit.rule}." if fit else f"The model keeps {count(fitted.k, 'component')}."
-    )
+    table = _bounded("variance", ["component", "variance", "share", "total"], ["", "figure", ".1%", ".1%"], rows)
+    lead = f"k = {fitted.k}, set by {fit.rule}." if fit else f"The model keeps {count(fitted.k, 'component')}."
     if fit and fit.choices:
         lead += f" By rule: {', '.join(f'{rule} keeps {k}' for rule, k in fit.choices.items())}."
     if fitted.basis.turn is not None:
@@ -151,12 +135,8 @@ def _drivers(fitted: Fitted) -> Section:
                 ),
             ]
         )
-    table = Table(
-        "drivers", ["component", "rises with", "falls with"], ["", "", ""], rows, fitted.k - len(rows)
-    )
-    return Section(
-        "What drives each component", "The strongest features, with their share of the component.", [table]
-    )
+    table = Table("drivers", ["component", "rises with", "falls with"], ["", "", ""], rows, fitted.k - len(rows))
+    return Section("What drives each component", "The strongest features, with their share of the component.", [table])
 
 
 def _share(value: float) -> str:
@@ -167,7 +147,7 @@ def _loadings(fitted: Fitted) -> Section:
     heatmap = charts.loadings_heatmap(fitted)
     lead = "How far each feature moves with one standard deviation of each score, in scaled units."
     if heatmap.values.shape != fitted.loadings.shape:
-        lead += f" Shown: the {len(heatmap.rows)} strongest features of the first {count(len(heatmap.columns), 'component')}."
+        lead += f" Shown: the {len(heatmap.rows)} strongest features, up to {heatmap.columns[-1]}."
     return Section("Loadings", lead, [heatmap])
 
 
@@ -183,7 +163,8 @@ def _alarms(record: RunFile, fitted: Fitted) -> Section | None:
         return None
     lead = (
         f"{count(record.rows_flagged, 'row')} ({record.rows_flagged / record.rows_scored:.1%}) above the limit of "
-        f"T² ({figure(fitted.limits.t2)}) or SPE ({figure(fitted.limits.spe)}). Chance alone flags about {fitted.alpha * 100:g}% on each."
+        f"T² ({figure(fitted.limits.t2)}) or SPE ({figure(fitted.limits.spe)}). "
+        f"Chance alone flags about {fitted.alpha * 100:g}% on each."
     )
     rows = [[label(name), n, n / record.rows_flagged] for name, n in list(record.causes.items())[:10]]
     table = Table("causes", ["feature behind the alarm", "rows", "share"], ["", ",", ".1%"], rows)
@@ -196,16 +177,15 @@ def _control(fitted: Fitted, found: Diagnosis | None) -> Section | None:
     blocks = [charts.control("t2", "T²", found.t2, fitted.limits.t2)]
     if fitted.k < len(fitted.features):
         blocks.append(charts.control("spe", "SPE", found.spe, fitted.limits.spe))
-    lead = f"T² is a row's distance within the components, and SPE its distance from them. Shown: {count(len(found.t2), 'row')}."
+    lead = "T² is a row's distance within the components, and SPE its distance from them."
+    lead += f" Shown: {count(len(found.t2), 'row')}."
     return Section("T² and SPE", lead, blocks, shows_rows=True)
 
 
 def _failed_checks(record: RunFile) -> Section:
     if not record.rows_rejected:
         return Section("Failed checks", "Every row passed.")
-    lead = (
-        f"{count(record.rows_rejected, 'row')} went to rejected/, with the original cells and every reason."
-    )
+    lead = f"{count(record.rows_rejected, 'row')} went to rejected/, with the original cells and every reason."
     return Section("Failed checks", lead, [checks_table(record.failed_checks)])
 
 
@@ -219,9 +199,7 @@ def _change(fit: FitRecord | None, fitted: Fitted) -> Section | None:
     lead += f" Features gone: {names(change.features_removed, 8)}." if change.features_removed else ""
     rows = list(zip(fitted.score_names, change.similarity, strict=False))
     return Section(
-        "Since the last fit",
-        lead,
-        [_bounded("similarity", ["component", "similarity (cosine)"], ["", ".4f"], rows)],
+        "Since the last fit", lead, [_bounded("similarity", ["component", "similarity (cosine)"], ["", ".4f"], rows)]
     )
 
 
@@ -230,9 +208,7 @@ def _recall(fit: FitRecord | None, fitted: Fitted) -> Section | None:
         return None
     rows = [[k, recall, "kept" if k == fitted.k else ""] for k, recall in fit.recall.items()]
     lead = "Of each row's ten nearest neighbours in a sample, the share that are still its nearest after reduction."
-    return Section(
-        "Recall@10", lead, [Table("recall", ["components", "recall", " "], [",", ".1%", ""], rows)]
-    )
+    return Section("Recall@10", lead, [Table("recall", ["components", "recall", " "], [",", ".1%", ""], rows)])
 
 
 def _columns(record: RunFile) -> Section:
@@ -244,10 +220,7 @@ def _columns(record: RunFile) -> Section:
     for name, reason in roles.not_analysed.items():
         groups.setdefault(("carried" if name in carried else "left out", reason), []).append(name)
     rows = [[role, reason, names(members, 20)] for (role, reason), members in groups.items() if members]
-    lead = (
-        " ".join(label(note, 300) for note in record.notes)
-        or "The role of each column, and the reason for it."
-    )
+    lead = " ".join(label(note, 300) for note in record.notes) or "The role of each column, and the reason for it."
     return Section("Columns", lead, [Table("columns", ["role", "why", "columns"], ["", "", ""], rows)])
 
 
@@ -260,11 +233,9 @@ def _provenance(record: RunFile) -> Section:
     ]
     inputs = [[label(item.name, 200), item.rows] for item in record.inputs]
     versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
-    lead = f"Run {record.run_id} with model {record.model_id} took {sum(record.timings.values()):.2f} s, on {versions}."
+    seconds = sum(record.timings.values())
+    lead = f"Run {record.run_id} with model {record.model_id} took {seconds:.2f} s, on {versions}."
     tables = [_bounded("settings", ["option", "value"], ["", ""], options)] if options else []
     return Section(
-        "Settings and inputs",
-        lead,
-        [*tables, _bounded("inputs", ["input", "rows"], ["", ","], inputs)],
-        folded=True,
+        "Settings and inputs", lead, [*tables, _bounded("inputs", ["input", "rows"], ["", ","], inputs)], folded=True
     )

@@ -18,9 +18,7 @@ def plot(chart: Chart, size: str | None = None) -> str:
     parts = [*_axes(chart), *(part for marks in chart.marks for part in _draw(marks, chart))]
     size = size or f'width="100%" height="{chart.height}"'
     name = escape(f"{chart.y.title} by {chart.x.title}")
-    return (
-        f'<svg {size} overflow="visible" font-size="12" role="img" aria-label="{name}">{"".join(parts)}</svg>'
-    )
+    return f'<svg {size} overflow="visible" font-size="12" role="img" aria-label="{name}">{"".join(parts)}</svg>'
 
 
 def standalone(chart: Chart, width: int = 640) -> str:
@@ -41,9 +39,7 @@ def _line(x1: float, y1: float, x2: float, y2: float, style: str) -> str:
     return f'<line x1="{x1:.2f}%" y1="{y1:.2f}%" x2="{x2:.2f}%" y2="{y2:.2f}%" {style}/>'
 
 
-def _text(
-    x: float, y: float, dx: int, dy: int, anchor: str, text: str, style: str = f'fill="{_MUTED}"'
-) -> str:
+def _text(x: float, y: float, dx: int, dy: int, anchor: str, text: str, style: str = f'fill="{_MUTED}"') -> str:
     return f'<text x="{x:.2f}%" y="{y:.2f}%" dx="{dx}" dy="{dy}" text-anchor="{anchor}" {style}>{escape(text)}</text>'
 
 
@@ -66,7 +62,8 @@ def _draw(marks: Marks, chart: Chart) -> Iterator[str]:
     if marks.kind == "bars":
         width = 75 / (chart.x.high - chart.x.low)
         for x, y in zip(xs, ys, strict=True):
-            yield f'<rect x="{x - width / 2:.2f}%" y="{y:.2f}%" width="{width:.2f}%" height="{100 - y:.2f}%" fill="{colour}"/>'
+            size = f'width="{width:.2f}%" height="{100 - y:.2f}%"'
+            yield f'<rect x="{x - width / 2:.2f}%" y="{y:.2f}%" {size} fill="{colour}"/>'
     elif marks.kind == "line":
         for i in range(1, len(xs)):
             yield _line(xs[i - 1], ys[i - 1], xs[i], ys[i], f'stroke="{colour}" stroke-width="1.5"')
@@ -92,16 +89,10 @@ def _arrows(xs: list[float], ys: list[float], colour: str, chart: Chart) -> Iter
     pixels = np.array([_NARROWEST, chart.height]) / 100
     badges: list[np.ndarray] = []
     for tip in np.column_stack([xs, ys]):
-        yield _line(
-            origin[0], origin[1], tip[0], tip[1], f'stroke="{colour}" stroke-width="1.3" stroke-opacity=".75"'
-        )
+        yield _line(origin[0], origin[1], tip[0], tip[1], f'stroke="{colour}" stroke-width="1.3" stroke-opacity=".75"')
         yield _dots([tip[0]], [tip[1]], colour, 2.5, 1)
         # Features that point the same way would hide each other's numbers: slide down the shaft.
         places = [origin + (tip - origin) * share for share in np.linspace(1, 0.2, 33)]
-        badges.append(
-            next((p for p in places if all(math.dist(p * pixels, b * pixels) > 17 for b in badges)), tip)
-        )
+        badges.append(next((p for p in places if all(math.dist(p * pixels, b * pixels) > 17 for b in badges)), tip))
     for number, (x, y) in enumerate(badges, 1):
-        yield _dots([x], [y], colour, 8.5, 1) + _text(
-            x, y, 0, 4, "middle", str(number), 'fill="#fff" font-size="11"'
-        )
+        yield _dots([x], [y], colour, 8.5, 1) + _text(x, y, 0, 4, "middle", str(number), 'fill="#fff" font-size="11"')

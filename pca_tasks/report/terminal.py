@@ -15,9 +15,7 @@ def summary(story: Story, facts: list[tuple[str, str]]) -> Group:
     """Every cell is Text, so that rich reads no markup in a user's names."""
     parts: list[RenderableType] = [Text(story.headline, style="bold red" if story.alarming else "bold"), ""]
     columns = story.table("columns")
-    roles = (
-        [(role, f"{names} ({why})" if why else names) for role, why, names in columns.rows] if columns else []
-    )
+    roles = [(role, f"{names} ({why})" if why else names) for role, why, names in columns.rows] if columns else []
     grid = RichTable.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -38,9 +36,7 @@ def _table(table: Table) -> RichTable:
     for row, cells in zip(table.rows, rows, strict=False):
         bar = []
         if table.key == "variance":
-            bar = [
-                Text("█" * max(1, round(_BAR_WIDTH * row[2] / max(r[2] for r in table.rows))), style="blue")
-            ]
+            bar = [Text("█" * max(1, round(_BAR_WIDTH * row[2] / max(r[2] for r in table.rows))), style="blue")]
         shown.add_row(*map(Text, cells), *bar)
     if more:
         shown.add_row(Text(f"and {more:,} more", style="dim"))

@@ -176,9 +176,7 @@ def common_type(types: Sequence[pa.DataType], name: str) -> pa.DataType:
     if all(map(is_list, plain)):
         return pa.large_list(common_type([kind.value_type for kind in plain], name))
     try:
-        return pa.unify_schemas([pa.schema([(name, kind)]) for kind in plain], promote_options="permissive")[
-            0
-        ].type
+        return pa.unify_schemas([pa.schema([(name, kind)]) for kind in plain], promote_options="permissive")[0].type
     except pa.ArrowException:
         return pa.string()
 

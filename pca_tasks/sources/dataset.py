@@ -11,13 +11,7 @@ import pyarrow as pa
 from pca_tasks.errors import PCAError, count
 from pca_tasks.executors.threads import Threads
 from pca_tasks.settings import Settings
-from pca_tasks.sources.columns import (
-    HEAD_ROWS,
-    Column,
-    check_names,
-    tally_of_typed_text,
-    unify,
-)
+from pca_tasks.sources.columns import HEAD_ROWS, Column, check_names, tally_of_typed_text, unify
 from pca_tasks.sources.inputs import Input, Memory, array_fingerprint
 from pca_tasks.sources.listing import File, find_files, last_partitions
 from pca_tasks.sources.location import Location
@@ -52,9 +46,7 @@ class Dataset:
         self.columns, spellings = unify([item.surveys for item in self.inputs])
         self._origins, self.rows = {}, 0
         for item, spelling in zip(self.inputs, spellings, strict=True):
-            self._origins[item.name] = Origin(
-                item.name, self.rows, item.file.partition if item.file else {}, spelling
-            )
+            self._origins[item.name] = Origin(item.name, self.rows, item.file.partition if item.file else {}, spelling)
             self.rows += item.rows
         self._label_columns()
         self._tally_parquet_text(settings, memory)
@@ -145,12 +137,8 @@ class Dataset:
     def _tally_whole(self, item: Input, name: str, memory: Memory | None) -> Tally:
         if memory and (saved := memory.recall(item, f"tally {name}")):
             return Tally(*saved)
-        parts = (
-            batch.column(name) for piece in self.pieces([item]) for batch in piece.batches([name], 65_536)
-        )
-        tally = reduce(
-            Tally.plus, (parse_numbers(part).tally for part in parts if is_text(part.type)), Tally()
-        )
+        parts = (batch.column(name) for piece in self.pieces([item]) for batch in piece.batches([name], 65_536))
+        tally = reduce(Tally.plus, (parse_numbers(part).tally for part in parts if is_text(part.type)), Tally())
         if memory:
             memory.remember(item, f"tally {name}", tally)
         return tally

@@ -26,6 +26,7 @@ from pca_tasks.sources.spool import Chunk
 _HEAD_BYTES, _MAX_HEAD_BYTES = 1 << 16, 1 << 25
 _BLOCK_BYTES = 2 * MAX_CELL_BYTES  # a row must fit in one
 _BLOCKS_PER_CHUNK = 6
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class TextChunk:
     file: str
     dialect: Dialect
     as_text: frozenset[str]
+    is_last: bool
 
     def __call__(self) -> Chunk:
         cells = _without_blank_rows(self.cells)
@@ -49,9 +51,7 @@ class TextChunk:
             elif text.null_count < len(text) or not name.startswith("Unnamed: "):
                 columns[name] = self._checked_text(text, name, tallies[name])
         table = pa.table(columns) if columns else cells.select([])
-        return Chunk(
-            table, {name: tallies[name] for name in columns}, self.dialect.decimal, frozenset(converted)
-        )
+        return Chunk(table, {name: tallies[name] for name in columns}, self.dialect.decimal, frozenset(converted))
 
     def _checked_text(self, text: pa.Array, name: str, tally: Tally) -> pa.Array:
         if text.null_count == len(text):
@@ -62,10 +62,12 @@ class TextChunk:
             mark = f"\\x{ord(self.dialect.delimiter):02x}"
             row = mark.join(r"[-+\d.,eE ]+" if n else rf"[^{mark}\n]*" for n in self.dialect.numeric[:200])
             if len(self.dialect.numeric) > 1 and pc.any(pc.match_substring_regex(text, rf"\n{row}")).as_py():
-                raise PCAError(
-                    f"A quote in column {name!r} of {self.file} is never closed, and swallows rows."
-                )
-        return pc.utf8_trim_whitespace(text)
+                raise PCAError(f"A quote in column {name!r} of {self.file} is never closed, and swallows rows.")
+        text = pc.utf8_trim_whitespace(text)
+        last = text[-1].as_py() or ""
+        if self.is_last and _TOTAL.fullmatch(last) and pc.index(text, last).as_py() == len(text) - 1:
+            raise PCAError(f"The last row of {self.file} is a total, which would be analysed as data. Remove it.")
+        return text
 
 
 def csv_chunks(
@@ -103,14 +105,14 @@ def csv_chunks(
                 column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
             ),
         )
-        batches = []
+        batches: list[pa.RecordBatch] = []
         for batch in reader:
-            batches.append(batch)
             if len(batches) == _BLOCKS_PER_CHUNK:
-                yield TextChunk(pa.Table.from_batches(batches), name, dialect, as_text)
+                yield TextChunk(pa.Table.from_batches(batches), name, dialect, as_text, is_last=False)
                 batches = []
+            batches.append(batch)
         if batches:
-            yield TextChunk(pa.Table.from_batches(batches), name, dialect, as_text)
+            yield TextChunk(pa.Table.from_batches(batches), name, dialect, as_text, is_last=True)
     except UnicodeError:
         raise wrong_encoding(name, settings.encoding) from None
     except pa.ArrowInvalid as error:  # its message quotes cells, so it goes no further
@@ -135,21 +137,22 @@ def workbook_chunks(path: str, name: str, settings: Settings, as_text: frozenset
         rows = book.get_sheet_by_name(wanted if settings.sheet in sheets else sheets[int(wanted)]).to_python()
     except calamine.CalamineError:
         raise PCAError(f"{name} is not a workbook that can be read. It may be damaged or locked.") from None
+    decimal = settings.decimal or "."  # for numbers that were typed as text
     with tempfile.TemporaryDirectory(prefix=f".{new_mark()}") as folder:
         text_path = os.path.join(folder, "sheet.csv")
         with open(text_path, "w", encoding="utf-8", newline="") as text:
-            csv.writer(text).writerows(map(_cell_text, row) for row in rows)
+            csv.writer(text).writerows([_cell_text(cell, decimal) for cell in row] for row in rows)
         del rows
-        yield from csv_chunks(text_path, name, None, Settings(delimiter=",", decimal="."), as_text)
+        yield from csv_chunks(text_path, name, None, Settings(delimiter=",", decimal=decimal), as_text)
 
 
 def wrong_encoding(name: str, encoding: str) -> PCAError:
     return PCAError(f'{name} is not {encoding} text. Set encoding, for example to "cp1252" or "utf-16".')
 
 
-def _cell_text(cell: Any) -> Any:
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
-        return int(cell)
+def _cell_text(cell: Any, decimal: str) -> Any:
+    if isinstance(cell, float):
+        return int(cell) if cell.is_integer() and abs(cell) < 2**53 else repr(cell).replace(".", decimal)
     return cell.isoformat() if isinstance(cell, dt.date) else cell
 
 

@@ -37,9 +37,7 @@ class _Row(NamedTuple):
 def sniff(head: str, name: str, delimiter: str | None, decimal: str | None) -> Dialect:
     """The dialect of a file that starts with the whole lines `head`."""
     declared = re.match(r'"?sep=(.)"?[,;]*[\r\n]', head, re.IGNORECASE)
-    candidates = delimiter or (
-        declared[1] if declared else "".join(s for s in _SEPARATORS if s in head) + "\x1f"
-    )
+    candidates = delimiter or (declared[1] if declared else "".join(s for s in _SEPARATORS if s in head) + "\x1f")
     # The last candidate splits nothing, for a file of one column.
     tables = {separator: _rows(head, name, separator)[1 if declared else 0 :] for separator in candidates}
     delimiter = max(tables, key=lambda separator: _regularity(tables[separator]))
@@ -72,9 +70,7 @@ def sniff(head: str, name: str, delimiter: str | None, decimal: str | None) -> D
 
 
 def too_long(name: str) -> PCAError:
-    return PCAError(
-        f"{name} has a cell above the limit of {MAX_CELL_BYTES >> 20} MB, or a quote is never closed."
-    )
+    return PCAError(f"{name} has a cell above the limit of {MAX_CELL_BYTES >> 20} MB, or a quote is never closed.")
 
 
 def _rows(head: str, name: str, delimiter: str) -> list[_Row]:
@@ -126,27 +122,33 @@ def _find_header(rows: list[_Row], body: list[_Row], numeric: list[bool], name: 
     for row in rows:
         if row.cells[0].startswith("#") and len(row.cells) != len(numeric):
             continue
-        if sum(map(bool, row.cells)) < full:
+        if _filled(row) < full:
             continue
         under_numbers = [cell for cell, is_numeric in zip(row.cells, numeric, strict=False) if is_numeric]
         numbers = [cell for cell in under_numbers if _NUMERIC.fullmatch(cell)]
         if not above and (2 * len(numbers) <= len(under_numbers) or _is_axis(numbers)):
             above = [row]
         elif numbers or not under_numbers:
-            break
+            if above or _filled(row) >= used:  # else details such as "Exported,2027"
+                break
         elif row.after_blank:
             above = [row]
         elif len(under_numbers) > 1 and len(set(under_numbers)) > 1 and all(under_numbers):
             above.append(row)
     if not above:
         raise PCAError(f"{name} has no header: its first row holds numbers. Add a row of column names.")
-    widest = [row for row in above if len(row.cells) >= len(numeric)] or above
+    most = max(map(_filled, above))
+    widest = [row for row in above if _filled(row) == most]
     if len(widest) > 1:
         raise PCAError(
             f"Lines {widest[0].line} and {widest[1].line} of {name} could each be the header. "
             "Remove the title, units or export details, so that one row of names is left."
         )
     return widest[0]
+
+
+def _filled(row: _Row) -> int:
+    return sum(map(bool, row.cells))
 
 
 def _is_axis(cells: list[str]) -> bool:

@@ -40,9 +40,7 @@ class Input:
         for position, old in enumerate(self.surveys):
             if old.schema.equals(new.schema):
                 tallies = {name: tally.plus(new.tallies[name]) for name, tally in old.tallies.items()}
-                self.surveys[position] = Survey(
-                    old.name, old.rows + new.rows, old.schema, tallies, old.untyped
-                )
+                self.surveys[position] = Survey(old.name, old.rows + new.rows, old.schema, tallies, old.untyped)
                 return
         check_names(new.schema.names, new.name)
         self.surveys.append(new)
@@ -60,9 +58,7 @@ class Input:
             return False
         counts, self.index, self.is_scores = saved
         for schema, (rows, tallies, untyped) in zip(_schemas(schemas), counts, strict=True):
-            self.surveys.append(
-                Survey(self.name, rows, schema, {n: Tally(*t) for n, t in tallies.items()}, untyped)
-            )
+            self.surveys.append(Survey(self.name, rows, schema, {n: Tally(*t) for n, t in tallies.items()}, untyped))
         return True
 
 

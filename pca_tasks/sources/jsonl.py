@@ -53,9 +53,7 @@ class JsonChunk:
             except (ValueError, RecursionError):
                 row = None
             if not isinstance(row, dict):
-                raise PCAError(
-                    f"Line {number:,} of {self.file} is not a JSON object. JSON Lines has one a line."
-                )
+                raise PCAError(f"Line {number:,} of {self.file} is not a JSON object. JSON Lines has one a line.")
             rows.append(row)
         names = dict.fromkeys(name for row in rows for name in row)
         check_names(list(names), self.file)

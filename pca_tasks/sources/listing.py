@@ -2,6 +2,7 @@
 
 import datetime as dt
 import glob
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -143,8 +144,13 @@ def _walk(folder: Location, above: frozenset[str]) -> list[File]:
         child = folder / name
         if not stat.is_folder:
             files.append(File(child, stat))
-        elif stat.version + name not in above and (name == "_delta_log" or not _is_hidden(name)):
-            files += _walk(child, above | {stat.version + name})  # links are followed, but not in circles
+        elif os.path.islink(child.path):  # followed, but not in circles
+            if not _is_hidden(name) and not any(
+                f"{seen}/".startswith(f"{child.real}/") for seen in {*above, folder.real}
+            ):
+                files += _walk(child, above | {folder.real})
+        elif name == "_delta_log" or not _is_hidden(name):
+            files += _walk(child, above)
     return files
 
 
@@ -155,11 +161,7 @@ def _is_visible(file: File, root: str) -> bool:
             f"{file.location.at(root)} holds a Delta or Iceberg table, whose files include deleted rows. "
             "Read it with its own library, and pass the Arrow stream."
         )
-    if (
-        any(map(_is_hidden, relative.split("/")))
-        or _OUR_RUNS.search(relative)
-        or relative.endswith("latest.json")
-    ):
+    if any(map(_is_hidden, relative.split("/"))) or _OUR_RUNS.search(relative) or relative.endswith("latest.json"):
         return False
     return "latest/" not in relative or not _OUR_RUNS.search(file.location.real)
 

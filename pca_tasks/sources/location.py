@@ -132,8 +132,10 @@ class Location:
                 return {posixpath.basename(p): remote_stat(i) for p, i in found.items() if p != self.path}
             stats = {}
             for entry in os.scandir(self.path):
+                # A broken link to a file is listed, so that reading it fails and its rows are not just absent.
+                is_broken = entry.is_symlink() and "." in entry.name and not os.path.exists(entry)
                 with suppress(FileNotFoundError):  # removed since it was listed
-                    stats[entry.name] = local_stat(entry.stat())
+                    stats[entry.name] = local_stat(entry.stat(follow_symlinks=not is_broken))
             return stats
 
         try:
@@ -236,9 +238,7 @@ def remote_stat(info: dict[str, Any]) -> Stat:
     modified = when.timestamp() if hasattr(when, "timestamp") else when
     version = str(first("ETag", "etag") or modified).strip('"')
     known = isinstance(modified, int | float)
-    return Stat(
-        info.get("size") or 0, version, modified if known else time.time(), info["type"] == "directory"
-    )
+    return Stat(info.get("size") or 0, version, modified if known else time.time(), info["type"] == "directory")
 
 
 @contextmanager
@@ -254,9 +254,7 @@ def _scratch_file(folder: str | None = None) -> Iterator[str]:
 def _is_passing(error: Exception) -> bool:
     names = {kind.__name__ for kind in type(error).__mro__}
     status = getattr(error, "status", None)
-    return (
-        bool(names & _PASSING_NAMES) or getattr(error, "errno", None) in _PASSING or status in (500, 502, 503)
-    )
+    return bool(names & _PASSING_NAMES) or getattr(error, "errno", None) in _PASSING or status in (500, 502, 503)
 
 
 def _scrub(error: Exception, url: str) -> str:

@@ -10,7 +10,17 @@ _MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", r"\
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _CODE = r"^(0\d+|\d{20,})$"  # leading zeros, or more digits than any measurement has
 _UNCLEAR = r"^[+-]?[1-9]\d{0,2},\d{3}$"
-_SYMBOLS = r"^[+-]?\s*([$€£¥]\s*[+-]?[\d., ]+|[\d., ]+\s*[%$€£¥]|\([$€£¥]?[\d.,]+\)|\d+,\d+)$"
+_SYMBOLS = "^[+-]?\\s*({})$".format(
+    "|".join(
+        [
+            r"[$€£¥]\s*[+-]?[\d., ]+|[\d., ]+\s*[%$€£¥]",  # $1.50, 12%
+            r"\([$€£¥]?[\d.,]+\)|[\d.,]+-",  # an accountant's negatives
+            r"(\d+[.,]\d+\s?|\d+\s)[\pL°/²³]{1,4}",  # 1.5kg, 20 °C
+            r"\d+,\d+",  # the other decimal mark
+        ]
+    )
+)
+_SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _GROUP_MARKS = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}
 
 
@@ -21,7 +31,7 @@ class Tally(NamedTuple):
     words: int = 0
     fractions: int = 0  # numbers that are not written as whole ones
     codes: int = 0
-    symbols: int = 0  # words such as $1.50 and 12%
+    symbols: int = 0  # words such as $1.50, 12% and 3 kg
     unclear: int = 0  # words such as 1,234, where the decimal mark is unknown
 
     def plus(self, other: "Tally") -> "Tally":
@@ -67,16 +77,14 @@ def parse_numbers(text: pa.Array, decimal: str | None = None) -> Parsed:
     """Read cells as int64 if all are whole, else as float64."""
     if text.type != pa.string():
         text = text.cast(pa.large_string())
-    if decimal != "," and (plain := _parse_plain(text)) is not None:
+    if (plain := _parse_plain(text, decimal)) is not None:
         return plain
     text = pc.utf8_trim_whitespace(text)
     text = pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), None, text)
-    if decimal != "," and (plain := _parse_plain(text)) is not None:
+    if (plain := _parse_plain(text, decimal)) is not None:
         return plain
     if not _count(text, r"(?i)^[^a-z]*\d|^[+-]?inf"):
-        return Parsed(
-            pa.nulls(len(text), pa.int64()), text.is_valid(), Tally(words=len(text) - text.null_count)
-        )
+        return Parsed(pa.nulls(len(text), pa.int64()), text.is_valid(), Tally(words=len(text) - text.null_count))
 
     decimal = decimal or find_decimal(text)
     digits = pc.replace_substring(text, "−", "-")
@@ -109,8 +117,12 @@ def parse_numbers(text: pa.Array, decimal: str | None = None) -> Parsed:
     return Parsed(values, is_word if len(words) else None, tally)
 
 
-def _parse_plain(text: pa.Array) -> Parsed | None:
-    """The quick way, for cells that Arrow reads as they are."""
+def _parse_plain(text: pa.Array, decimal: str | None = None) -> Parsed | None:
+    """The quick way, for cells that Arrow can read."""
+    if decimal == ",":
+        validity, offsets, characters = text.buffers()
+        swapped = pa.py_buffer(bytes(characters or b"").translate(_SWAP_MARKS))
+        text = pa.Array.from_buffers(text.type, len(text), [validity, offsets, swapped], offset=text.offset)
     probe = [cell for cell in text[:8].to_pylist() if cell is not None]
     n = len(text) - text.null_count
     try:

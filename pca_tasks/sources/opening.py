@@ -21,7 +21,7 @@ from pca_tasks.sources.jsonl import jsonl_chunks
 from pca_tasks.sources.listing import File
 from pca_tasks.sources.splits import Split, TableSplit
 from pca_tasks.sources.spool import Chunk, Spool
-from pca_tasks.sources.tables import as_frame, as_stream, stream_tables, text_tallies
+from pca_tasks.sources.tables import MatrixSplit, as_frame, as_matrix, as_stream, stream_tables, text_tallies
 
 _FRAME_SPLIT_CELLS = 4_000_000
 _LOCAL_FILES_AT_ONCE = 32
@@ -39,9 +39,7 @@ class Opener:
         if self._requests.workers > 1 or self._memory:
             inputs = list(self._requests.map(self._open_file, files))
         else:
-            groups = (
-                files[at : at + _LOCAL_FILES_AT_ONCE] for at in range(0, len(files), _LOCAL_FILES_AT_ONCE)
-            )
+            groups = (files[at : at + _LOCAL_FILES_AT_ONCE] for at in range(0, len(files), _LOCAL_FILES_AT_ONCE))
             opened = self._threads.map(lambda group: list(map(self._open_file, group)), groups)
             inputs = [item for group in opened for item in group]
         unknown = [item for item in inputs if item.splits == [] and not item.is_parquet]
@@ -53,6 +51,8 @@ class Opener:
         return inputs
 
     def open_object(self, source: Any) -> Input:
+        if isinstance(source, np.ndarray | list | tuple):
+            return _open_array(as_matrix(source))
         name, frame = f"<{type(source).__name__}>", as_frame(source)
         if frame is None:
             stream = as_stream(source)
@@ -66,8 +66,6 @@ class Opener:
         if self._settings.executor == "threads":
             item = Input(name, surveys=[Survey(name, frame.rows, frame.schema, text_tallies(frame.columns))])
             item.splits = [(frame.slice(start, step), None) for start in range(0, frame.rows, step)]
-            if isinstance(source, np.ndarray) and source.dtype.kind in "fiu":
-                item.array, item.fingerprint = source, array_fingerprint(source)
         else:  # workers elsewhere cannot see this memory
             item = self._spool_stream(frame.read(list(frame.columns), step), name)
         item.index = pandas_index(source.schema) if isinstance(source, pa.Table) else frame.index
@@ -81,11 +79,7 @@ class Opener:
                     (split, None) for split in parquet.describe(item.file, parquet.read_footer(item.file))[1]
                 ]
         self._parse(
-            [
-                item
-                for item in inputs
-                if item.splits is None or (item.converted and item.converted & as_text(item))
-            ],
+            [item for item in inputs if item.splits is None or (item.converted and item.converted & as_text(item))],
             as_text,
         )
 
@@ -102,9 +96,7 @@ class Opener:
             return item
         item.splits = []
         if item.is_parquet:
-            schema, splits = (
-                parquet.describe(file, footer) if table is None else (table.schema, [TableSplit(table)])
-            )
+            schema, splits = parquet.describe(file, footer) if table is None else (table.schema, [TableSplit(table)])
             item.splits = [(split, None) for split in splits]
             item.add_survey(Survey(item.name, sum(split.rows for split in splits), schema))
             item.index, item.is_scores = pandas_index(schema), parquet.OUR_MARK in (schema.metadata or {})
@@ -150,9 +142,7 @@ class Opener:
         if not file.stat.size and file.location.is_local:
             raise PCAError(f"{item.name} is empty.")
         if file.suffix in (".zip", ".xz", ".7z", ".tar", ".rar"):
-            raise PCAError(
-                f"{item.name} is an archive. Unpack it, or compress it as .gz, .bz2, .zst or .lz4."
-            )
+            raise PCAError(f"{item.name} is an archive. Unpack it, or compress it as .gz, .bz2, .zst or .lz4.")
         try:
             with file.location.local_copy() as path:
                 if file.format == "csv":
@@ -165,6 +155,17 @@ class Opener:
                     yield from (partial(_typed_chunk, table) for table in _ipc_tables(path, item.name))
         except OSError as error:
             raise file.location.failure("read", error) from None
+
+
+def _open_array(matrix: np.ndarray) -> Input:
+    item, kind = (
+        Input("<array>", fingerprint=array_fingerprint(matrix), array=matrix),
+        pa.from_numpy_dtype(matrix.dtype),
+    )
+    item.add_survey(Survey(item.name, len(matrix), pa.schema([(f"x{j}", kind) for j in range(matrix.shape[1])])))
+    step = max(_FRAME_SPLIT_CELLS // max(matrix.shape[1], 1), 256)
+    item.splits = [(MatrixSplit(matrix[start : start + step]), None) for start in range(0, len(matrix), step)]
+    return item
 
 
 def _typed_chunk(table: pa.Table) -> Chunk:

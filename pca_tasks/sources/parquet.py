@@ -41,25 +41,18 @@ class ParquetSplit:
         with _reading(self.location), self.location.open(self.size) as source:
             metadata = _parse_shared(self.footer) if self.footer else None
             reader = _open(
-                source,
-                metadata=metadata,
-                pre_buffer=prefetch,
-                buffer_size=0 if is_short or prefetch else buffer,
+                source, metadata=metadata, pre_buffer=prefetch, buffer_size=0 if is_short or prefetch else buffer
             )
             leaves = _leaves(reader, names)
             if is_short and not prefetch:
                 yield from self._column_by_column(reader, leaves).to_batches(batch_rows)
             else:
-                yield from reader.iter_batches(
-                    batch_rows, self.row_groups, [i for c in leaves for i in c], False
-                )
+                yield from reader.iter_batches(batch_rows, self.row_groups, [i for c in leaves for i in c], False)
 
     def _column_by_column(self, reader: pq.ParquetReader, leaves: list[list[int]]) -> pa.Table:
         """Short columns take less memory whole than streamed, and each is decoded within the cache."""
         step = max(_CELLS_AT_ONCE // self.rows, 1)
-        groups = (
-            [i for column in leaves[at : at + step] for i in column] for at in range(0, len(leaves), step)
-        )
+        groups = ([i for column in leaves[at : at + step] for i in column] for at in range(0, len(leaves), step))
         tables = [reader.read_row_groups(self.row_groups, group, use_threads=False) for group in groups]
         if len(tables) > 1:
             names = [name for table in tables for name in table.column_names]
@@ -83,10 +76,7 @@ def describe(file: File, footer: bytes) -> tuple[pa.Schema, list[ParquetSplit]]:
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         # A column that compresses to nothing is still full size once it is decoded.
-        rows, held = (
-            rows + group.num_rows,
-            held + max(group.total_byte_size, 4 * group.num_rows * len(schema)),
-        )
+        rows, held = (rows + group.num_rows, held + max(group.total_byte_size, 4 * group.num_rows * len(schema)))
         if held >= _SPLIT_BYTES or number + 1 == metadata.num_row_groups:
             spans.append((range(start, number + 1), rows, held // max(len(schema), 1)))
             start, rows, held = number + 1, 0, 0

@@ -12,6 +12,7 @@ from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
 from pca_tasks.executors import Executor
 
+PACKED = "\0rows"  # the one column of a 2-D array's batches, which stands for x0, x1, …
 _MIN_UNIT_CELLS, _MAX_UNIT_CELLS = 1_000_000, 16_000_000
 _SHARED_UNIT_CELLS = 4_000_000
 
@@ -102,11 +103,21 @@ class Batch:
         which = np.repeat(np.arange(len(values), dtype=np.int32), [span.rows for span in self.spans])
         return pa.array(values, pa.string()).take(which[rows])
 
+    def unpacked(self, names: Sequence[str]) -> Array | None:
+        """These columns as a matrix, if the source is an array."""
+        if self.data.num_columns != 1 or self.data.schema[0].name != PACKED:
+            return None
+        matrix = self.data.column(0).flatten().to_numpy().reshape(len(self), -1)
+        positions = [int(name[1:]) for name in names]
+        return matrix if positions == list(range(matrix.shape[1])) else matrix[:, positions]
+
     def column(self, name: str) -> pa.Array:
         """The column as the input has it; a partition key's value; or nulls where the input lacks it."""
         position = self.data.schema.get_field_index(name)
         if position >= 0:
             return self.data.column(position)
+        if (matrix := self.unpacked([name])) is not None:
+            return pa.array(matrix[:, 0])
         values = [span.origin.partition.get(name) for span in self.spans]
         return pa.nulls(len(self)) if all(value is None for value in values) else self.by_span(values)
 
@@ -201,12 +212,7 @@ def _joined(batches: list[Batch]) -> Batch:
 
 
 def units(
-    pieces: Sequence[Piece],
-    reading: Reading,
-    executor: Executor,
-    *,
-    per_input: bool = False,
-    small: bool = False,
+    pieces: Sequence[Piece], reading: Reading, executor: Executor, *, per_input: bool = False, small: bool = False
 ) -> Iterator[Unit]:
     """Group small pieces, and share out those too big for one thread, so that every worker has work.
 
@@ -244,12 +250,7 @@ def _shared(piece: Piece, reading: Reading) -> Iterator[list[Piece]]:
     origin = replace(piece.origin, spelling={})
     for batch in piece.batches(reading.names, reading.batch_rows):
         group.append(
-            Piece(
-                TableSplit(pa.Table.from_batches([batch.data])),
-                origin,
-                batch.spans[0].first_row,
-                piece.decimal,
-            )
+            Piece(TableSplit(pa.Table.from_batches([batch.data])), origin, batch.spans[0].first_row, piece.decimal)
         )
         if (len(group) + 1) * reading.batch_rows * reading.width > _SHARED_UNIT_CELLS:
             yield group

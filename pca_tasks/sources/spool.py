@@ -39,9 +39,7 @@ class SpooledSplit:
         if not self.location.is_local:
             data = self.location.read()
         elif self.location.stat() is None:
-            raise PCAError(
-                f"Cannot reach {self.location.parent}. Set spool to storage that all workers share."
-            )
+            raise PCAError(f"Cannot reach {self.location.parent}. Set spool to storage that all workers share.")
         else:
             data = pa.memory_map(self.location.path)
         return TableSplit(pa.ipc.open_stream(data).read_all()).read(names, batch_rows)

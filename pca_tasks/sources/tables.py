@@ -11,6 +11,7 @@ import pyarrow as pa
 from pca_tasks.errors import PCAError
 from pca_tasks.sources.columns import check_names, tally_of_typed_text
 from pca_tasks.sources.numbers import Tally, is_text
+from pca_tasks.sources.splits import PACKED
 
 _CHUNK_BYTES = 1 << 24
 
@@ -44,13 +45,32 @@ class Frame:
     def _array(self, name: str) -> pa.Array:
         column = self.columns[name][self.start : self.start + self.rows]
         if isinstance(column, np.ndarray):
-            values = np.ascontiguousarray(column)
-            return pa.Array.from_buffers(
-                pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)]
-            )
+            return arrow_array(column)
         if isinstance(column, pa.ChunkedArray):
             return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         return column
+
+
+@dataclass(frozen=True)
+class MatrixSplit:
+    """Rows of a 2-D array. They travel packed: thousands of Arrow columns would cost more than the PCA."""
+
+    matrix: np.ndarray
+
+    @property
+    def rows(self) -> int:
+        return len(self.matrix)
+
+    def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        for start in range(0, self.rows, batch_rows):
+            cells = arrow_array(self.matrix[start : start + batch_rows].ravel())
+            yield pa.record_batch({PACKED: pa.FixedSizeListArray.from_arrays(cells, self.matrix.shape[1])})
+
+
+def arrow_array(values: np.ndarray) -> pa.Array:
+    """Numbers as Arrow, with no copy if they are contiguous."""
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
@@ -59,7 +79,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def as_frame(source: Any) -> Frame | None:
-    """A pandas, Polars or Arrow table or a 2-D array as a Frame; None for anything else."""
+    """A pandas, Polars or Arrow table as a Frame; None for anything else."""
     if is_instance(source, "pandas", "DataFrame"):
         return _from_pandas(source)
     if is_instance(source, "polars", "DataFrame"):
@@ -67,28 +87,19 @@ def as_frame(source: Any) -> Frame | None:
     if isinstance(source, pa.Table | pa.RecordBatch):
         check_names(source.schema.names, "The table")
         return Frame(dict(zip(source.schema.names, source.columns, strict=True)), 0, source.num_rows)
-    if isinstance(source, np.ndarray | list | tuple):
-        array = as_matrix(source)
-        names = [f"x{j}" for j in range(array.shape[1])]
-        check_names(names, "The array")
-        return Frame(dict(zip(names, array.T, strict=True)), 0, len(array))
     return None
 
 
 def as_matrix(source: Any) -> np.ndarray:
     """Rows of real numbers, with NaN for None and for masked cells."""
     try:
-        array = (
-            np.ma.filled(source.astype(float), np.nan) if np.ma.isMaskedArray(source) else np.asarray(source)
-        )
+        array = np.ma.filled(source.astype(float), np.nan) if np.ma.isMaskedArray(source) else np.asarray(source)
         if array.dtype.kind in "bO" or (array.dtype.kind in "fiu" and not _is_plain(array.dtype)):
             array = array.astype(np.float64)
     except (ValueError, TypeError):
         raise PCAError("An array must hold only numbers, in rows of one length.") from None
     if array.ndim != 2 or array.dtype.kind not in "fiu":
-        raise PCAError(
-            f"An array must be 2-D, rows × features, of real numbers. This is {array.ndim}-D {array.dtype}."
-        )
+        raise PCAError(f"An array must be 2-D, rows × features, of real numbers. This is {array.ndim}-D {array.dtype}.")
     return array
 
 
@@ -132,17 +143,13 @@ def array_of_cells(cells: Any) -> pa.Array:
         absent = [pd.api.types.is_scalar(cell) and pd.isna(cell) for cell in cells]
     if any(isinstance(cell, list | np.ndarray) for cell in cells):  # vectors, some of them spoilt
         return pa.array([_vector_or_none(cell) for cell in cells], pa.list_(pa.float64()))
-    return pa.array(
-        [None if gone else str(cell) for cell, gone in zip(cells, absent, strict=True)], pa.string()
-    )
+    return pa.array([None if gone else str(cell) for cell, gone in zip(cells, absent, strict=True)], pa.string())
 
 
 def text_tallies(columns: pa.Table | Mapping[str, Any]) -> dict[str, Tally]:
     """The evidence on each text column, from all its cells."""
     named = (
-        zip(columns.column_names, columns.columns, strict=True)
-        if isinstance(columns, pa.Table)
-        else columns.items()
+        zip(columns.column_names, columns.columns, strict=True) if isinstance(columns, pa.Table) else columns.items()
     )
     return {
         name: tally_of_typed_text(column)

@@ -137,9 +137,7 @@ def save_model(parts: ModelParts, location: Location) -> None:
         "deviation": scaler.deviation,
         "spread": scaler.spread,
         "lively": fitted.lively,
-        "columns": [
-            {key: v for key, v in vars(column).items() if v is not None} for column in layout.columns
-        ],
+        "columns": [{key: v for key, v in vars(column).items() if v is not None} for column in layout.columns],
         "normalize": layout.normalize,
         "fills_gaps": layout.fills_gaps,
         "float32": layout.float32,
@@ -147,17 +145,13 @@ def save_model(parts: ModelParts, location: Location) -> None:
         "excluded": parts.excluded,
         "contract": parts.contract,
     }
-    lines = [
-        b'  "%s": %s' % (key.encode(), to_json(v, fallback=np.ndarray.tolist)) for key, v in fields.items()
-    ]
+    lines = [b'  "%s": %s' % (key.encode(), to_json(v, fallback=np.ndarray.tolist)) for key, v in fields.items()]
     location.write(b"{\n" + b",\n".join(lines) + b"\n}\n")
 
 
 def load_model(location: Location) -> ModelParts:
     saved = load_document(ModelFile, location)
-    columns = tuple(
-        Analysed(c.name, c.length, None if c.levels is None else tuple(c.levels)) for c in saved.columns
-    )
+    columns = tuple(Analysed(c.name, c.length, None if c.levels is None else tuple(c.levels)) for c in saved.columns)
     layout = Layout(columns, saved.normalize, saved.fills_gaps, saved.float32)
     center, scale, mean, deviation, spread = np.array(
         [saved.center, saved.scale, saved.mean, saved.deviation, saved.spread]

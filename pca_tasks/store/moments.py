@@ -63,10 +63,7 @@ class MomentStore:
         """Equal facts are stored once."""
         if self._facts_changed:
             distinct: dict[str, int] = {}
-            places = {
-                name: distinct.setdefault(_as_json(facts), len(distinct))
-                for name, facts in self._facts.items()
-            }
+            places = {name: distinct.setdefault(_as_json(facts), len(distinct)) for name, facts in self._facts.items()}
             self._write(_FACTS, f"[[{','.join(distinct)}], {json.dumps(places)}]".encode())
             self._facts_changed = False
 

@@ -75,9 +75,7 @@ class Output:
     def seal(self, staged: Staged, record: bytes) -> None:
         """Write the record, and put the folder in its place."""
         if staged.lease.stat() is None:
-            raise PCAError(
-                f"This run stalled for over an hour, and another cleared it from {self.root}. Run again."
-            )
+            raise PCAError(f"This run stalled for over an hour, and another cleared it from {self.root}. Run again.")
         (staged.folder / _RECORDS[staged.final.parent.name]).write(record)
         if self.root.is_local:
             for name in ("scores", "rejected"):
@@ -93,9 +91,7 @@ class Output:
 
     def commit(self, run_id: str, date: dt.date) -> None:
         """Make the run the latest, unless the latest is of a later date."""
-        pointer = Pointer(
-            format_version=FORMAT_VERSION, run_id=run_id, date=date.isoformat(), path=f"runs/{run_id}"
-        )
+        pointer = Pointer(format_version=FORMAT_VERSION, run_id=run_id, date=date.isoformat(), path=f"runs/{run_id}")
         if self.root.is_local:
             self._commit_locally(pointer)
         else:
@@ -106,9 +102,7 @@ class Output:
         with suppress(PCAError):  # the run is published; the next one tries again
             for kind, record in _RECORDS.items():
                 # In this order: a run that is listed and has no lease can no longer become the latest.
-                ours = sorted(
-                    (n for n in (self.root / kind).children() if re.fullmatch(RUN_ID, n)), reverse=True
-                )
+                ours = sorted((n for n in (self.root / kind).children() if re.fullmatch(RUN_ID, n)), reverse=True)
                 leased = {name.partition(".")[0] for name in self._staging.children()}
                 latest = self.latest() if kind == "runs" else None
                 others = [name for name in ours if latest is None or name != latest.run_id]
@@ -152,10 +146,7 @@ class Output:
                 target.fs.pipe_file(target.path, data, **(condition if "s3" in target.fs.protocol else {}))
             except OSError as error:
                 code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-                if (
-                    code in ("PreconditionFailed", "ConditionalRequestConflict")
-                    or error.errno == errno.EEXIST
-                ):
+                if code in ("PreconditionFailed", "ConditionalRequestConflict") or error.errno == errno.EEXIST:
                     return False  # another run got there first: look again
                 raise
             return True
@@ -180,11 +171,7 @@ class Output:
     def _clear_leftovers(self) -> None:
         with suppress(PCAError):
             folders = [name for name in self._staging.children() if re.fullmatch(RUN_ID, name)]
-            leases = {
-                name: stat
-                for name, stat in self._staging.children().items()
-                if re.match(rf"{RUN_ID}\.", name)
-            }
+            leases = {name: stat for name, stat in self._staging.children().items() if re.match(rf"{RUN_ID}\.", name)}
             for name, stat in leases.items():
                 if is_abandoned(name, stat.modified, LEASE_SECONDS):
                     if self.root.is_local:  # first, so that a run that wakes up cannot seal

@@ -88,6 +88,11 @@ class RunFile(_Part):
     timings: dict[str, float]
     """Seconds."""
 
+    @property
+    def row_counts(self) -> str:
+        scored = f"{self.rows_in:,} in, {self.rows_scored:,} scored"
+        return f"{scored}, {self.rows_rejected:,} rejected, {self.rows_flagged:,} flagged"
+
 
 class Pointer(_Part):
     """Names an output's latest run. Writing it is the commit."""

@@ -30,9 +30,7 @@ class Summary:
         failures = self.failures + later.failures if later.failures else self.failures
         moments = merge(self.moments, later.moments)
         inputs = self.inputs_with_rejects + later.inputs_with_rejects
-        return Summary(
-            self.rejected + later.rejected, failures, moments, self.samples + later.samples, inputs
-        )
+        return Summary(self.rejected + later.rejected, failures, moments, self.samples + later.samples, inputs)
 
 
 def encode(summary: Summary, rate: float, d: int, dtype: np.dtype) -> bytes:
@@ -93,9 +91,7 @@ def decode(read: Callable[[int, int], bytes], rate: float, d: int, dtype: np.dty
     records = records[: np.searchsorted(records["priority"], rate)]
     if len(records):
         order = np.argsort(records["position"])
-        summary.samples = [
-            Sample(records["row"][order], records["weight"][order], records["priority"][order])
-        ]
+        summary.samples = [Sample(records["row"][order], records["weight"][order], records["priority"][order])]
     return summary
 
 
