@@ -34,11 +34,20 @@ def measure(name, side, root):
     print(json.dumps([seconds, peak, float(answer)]))
 
 
+def warm(folder):
+    """Bring the files into the page cache, from which the last side's memory may have pushed them."""
+    for path in folder.iterdir():
+        with open(path, "rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
+
+
 def compare(name, root, repeats, with_peers):
-    make(WORKLOADS[name].data, root)
+    folder = make(WORKLOADS[name].data, root)
     results = {side: [] for side in (US, *(WORKLOADS[name].peers if with_peers else ()))}
     for _ in range(repeats):
         for side, found in results.items():
+            warm(folder)
             command = [sys.executable, "-m", "benchmarks", name, "--data", str(root), "--side", side]
             found.append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
     our_seconds, _, our_answer = min(results[US])
@@ -52,8 +61,9 @@ def compare(name, root, repeats, with_peers):
 
 
 def main():
+    names = [*WORKLOADS, "overheads"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="workload", help=f"default: all of {', '.join(WORKLOADS)}")
+    parser.add_argument("names", nargs="*", metavar="workload", help=f"default: all of {', '.join(names)}")
     parser.add_argument(
         "--data",
         type=Path,
@@ -64,14 +74,17 @@ def main():
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     given = parser.parse_args()
-    if unknown := set(given.names) - WORKLOADS.keys():
+    if unknown := set(given.names) - set(names):
         parser.error(f"no workload {min(unknown)}")
     if given.side:
         measure(given.names[0], given.side, given.data)
         return
     print("| Workload | Side | Best time | Over ours | Peak memory |\n|---|---|--:|--:|--:|")
-    for name in given.names or WORKLOADS:
-        compare(name, given.data, given.repeats, not given.no_peers)
+    for name in given.names or names:
+        if name == "overheads":
+            subprocess.run([sys.executable, "-m", "benchmarks.overheads", str(given.data)], check=True)
+        else:
+            compare(name, given.data, given.repeats, not given.no_peers)
 
 
 main()

@@ -50,7 +50,7 @@ def _reconcile(values: Array, formula: float, rate: float, formula_at_alpha: flo
     """A sample quantile is noisy and a formula may be wrong: keep the formula unless the sample refutes it."""
     descending = np.sort(values)[::-1]
     expected = rate * len(values)
-    margin = 2 * np.sqrt(expected * (1 - rate))
+    margin = 2.5 * np.sqrt(expected * (1 - rate))
     if (values > formula).sum() > expected + margin:
         limit = descending[int(expected)]
     elif expected - margin >= 1:

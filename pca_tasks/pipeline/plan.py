@@ -175,7 +175,8 @@ def plan_scoring(dataset: Dataset, settings: Settings, model: ModelParts, date: 
     if schema is None and model.contract is not None:
         if model.contract.custom or model.contract.declared is None:
             raise PCAError(
-                f"The model was fitted under a contract with code that it cannot store ({quoted(model.contract.custom)}). "
+                f"The model was fitted under a contract with code that it cannot store "
+                f"({quoted(model.contract.custom)}). "
                 "Set contract again for scoring."
             )
         from pca_tasks.contract.loading import from_document
