@@ -4,6 +4,8 @@ Each function does its imports and set-up, and returns the work to time. That re
 component's share of the variance, so that the answers can be compared.
 """
 
+from functools import partial
+
 import numpy as np
 
 RANGE = (-1e3, 1e3)
@@ -22,7 +24,7 @@ def _write(scores, out):
     pd.DataFrame(scores, copy=False).add_prefix("pc").to_parquet(out / "scores.parquet")
 
 
-def _usual_reader(workload, source):
+def _usual_reader(workload, source, inplace):
     import pandas as pd
     import pandera.pandas as pa
 
@@ -30,25 +32,25 @@ def _usual_reader(workload, source):
 
     def read():
         if workload.data.form == "vector":
-            table = pa.DataFrameSchema({"embedding": pa.Column()}).validate(pd.read_parquet(source), inplace=True)
+            table = pa.DataFrameSchema({"embedding": pa.Column()}).validate(pd.read_parquet(source), inplace=inplace)
             return np.stack(table.embedding)  # StandardScaler checks that it is finite
         if held is not None:
             table = held
         else:
             table = pd.read_csv(next(source.iterdir())) if workload.data.form == "csv" else pd.read_parquet(source)
-        return pandera_schema(table.columns, workload).validate(table, inplace=True)
+        return pandera_schema(table.columns, workload).validate(table, inplace=inplace)
 
     return read
 
 
-def usual(workload, source, out):
-    """pandas, pandera and a scikit-learn pipeline."""
+def usual(workload, source, out, *, inplace=False):
+    """pandas, pandera and a scikit-learn pipeline. With `inplace`, pandera does not copy the table."""
     from sklearn.decomposition import PCA
     from sklearn.impute import SimpleImputer
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    read = _usual_reader(workload, source)
+    read = _usual_reader(workload, source, inplace)
     # Its default turns to an approximation on wide data.
     pca = PCA(workload.k, svd_solver="full" if workload.data.columns > workload.data.rows else "auto")
     pipeline = make_pipeline(*[SimpleImputer()] * bool(workload.data.gaps), StandardScaler(), pca)
@@ -153,4 +155,11 @@ def prince(workload, source, out):
     return work
 
 
-PEERS = {"usual": usual, "tuned": tuned, "IncrementalPCA": incremental_pca, "dask-ml": dask_ml, "prince": prince}
+PEERS = {
+    "usual": usual,
+    "usual, in place": partial(usual, inplace=True),
+    "tuned": tuned,
+    "IncrementalPCA": incremental_pca,
+    "dask-ml": dask_ml,
+    "prince": prince,
+}

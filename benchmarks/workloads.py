@@ -11,6 +11,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 
+USUAL = ("usual", "usual, in place")
+
+
 @dataclass(frozen=True)
 class Data:
     rows: int
@@ -29,23 +32,23 @@ class Data:
 class Workload:
     data: Data
     k: int
-    peers: tuple[str, ...] = ("usual", "tuned")
+    peers: tuple[str, ...] = (*USUAL, "tuned")
     job: str = "run"  # or frame, ranges, score, refit, one-row
     options: dict = field(default_factory=dict)
 
 
 TALL = Data(2_000_000, 100, 8)
 WORKLOADS = {
-    "tall": Workload(TALL, 10, ("usual", "tuned", "IncrementalPCA", "dask-ml", "prince")),
-    "vectors": Workload(Data(400_000, 768, 4, 100, "vector"), 64),
+    "tall": Workload(TALL, 10, (*USUAL, "tuned", "IncrementalPCA", "dask-ml", "prince")),
+    "vectors": Workload(Data(400_000, 768, 4, 100, "vector"), 64, ("usual", "tuned")),
     "narrow": Workload(Data(20_000_000, 10, 8, 5), 3),
     "small-files": Workload(Data(2_000_000, 20, 2_000, 8), 5),
     "one-row-group": Workload(replace(TALL, files=1, form="one-group"), 10),
     "csv": Workload(Data(530_000, 50, 1, form="csv"), 10),
     "dataframe": Workload(TALL, 10, job="frame"),
-    "range-checks": Workload(TALL, 10, ("usual",), "ranges"),
-    "missing": Workload(replace(TALL, gaps=0.01), 10, ("usual",), options={"missing": "mean"}),
-    "scoring": Workload(TALL, 10, ("usual",), "score"),
+    "range-checks": Workload(TALL, 10, USUAL, "ranges"),
+    "missing": Workload(replace(TALL, gaps=0.01), 10, USUAL, options={"missing": "mean"}),
+    "scoring": Workload(TALL, 10, USUAL, "score"),
     "one-row": Workload(Data(10_000, 100, 1), 10, ("usual",), "one-row"),
     "refit": Workload(Data(366 * 20_000, 50, 366, form="daily"), 10, ("fresh fit",), "refit"),
     "wide": Workload(Data(2_000, 20_000, 1), 20, ("usual",)),

@@ -76,6 +76,10 @@ class Layout:
     def all_scalars(self) -> bool:
         return all(column.is_scalar for column in self.columns)
 
+    @cached_property
+    def _plain_schema(self) -> pa.Schema:
+        return pa.schema([(name, _FLOAT64) for name in self.names])
+
     @property
     def is_one_vector(self) -> bool:
         return len(self.columns) == 1 and self.columns[0].length is not None
@@ -102,6 +106,8 @@ class Layout:
         if self.is_one_vector:
             return _vectors(batch, self.columns[0], self.dtype, verdict), verdict
         if self.all_scalars:
+            if batch.data.schema.equals(self._plain_schema):  # the usual case, with no look at each column
+                return _tensor(batch.data), verdict
             return _scalars(batch, self.names, verdict), verdict
         x = np.empty((len(batch), len(self.features)), order="F")
         scalars = [i for i, column in enumerate(self.columns) if column.is_scalar]
@@ -160,6 +166,10 @@ def _scalars(batch: Batch, names: list[str], verdict: Verdict) -> Array:
         # Unchecked, since whole numbers past 2**53 are features like any other, to a float's precision.
         columns = [c if c.type == _FLOAT64 else c.cast(_FLOAT64, safe=False) for c in columns]
         data = pa.RecordBatch.from_arrays(columns, names=names)
+    return _tensor(data)
+
+
+def _tensor(data: pa.RecordBatch) -> Array:
     return data.to_tensor(null_to_nan=True, row_major=False).to_numpy()
 
 

@@ -127,7 +127,7 @@ def measure(
     # Products of values near the mean lose nothing to cancellation; any value near it will do.
     step = max(1, len(x) // _SHIFT_ROWS)
     probe = x[::step] if not len(gappy) else np.where(np.isnan(x[::step]), np.nan_to_num(low), x[::step])
-    shift = np.average(probe, axis=0, weights=w[::step]).astype(x.dtype)
+    shift = ((w[::step] / w[::step].sum()) @ probe).astype(x.dtype)
     y = np.subtract(x, shift, out=x if x.flags.writeable else None)
     absent = np.isnan(y) if len(gappy) else None
     if absent is not None:
