@@ -13,6 +13,7 @@ from benchmarks.peers import PEERS
 from benchmarks.workloads import WORKLOADS, make
 
 US = "prefect-pca"
+APPROXIMATE = {"IncrementalPCA": 0.05, "prince": 0.05}  # and how far off they may be
 
 
 def measure(name, side, root):
@@ -31,7 +32,7 @@ def measure(name, side, root):
         seconds = time.perf_counter() - started
     # Unlike getrusage, this does not inherit the parent's peak. It needs Linux.
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
-    print(json.dumps([seconds, peak, float(answer)]))
+    print(json.dumps([seconds, peak, list(map(float, answer))]))
 
 
 def warm(folder):
@@ -53,9 +54,9 @@ def compare(name, root, repeats, with_peers):
     our_seconds, _, our_answer = min(results[US])
     for side, found in results.items():
         seconds, _, answer = min(found)
-        tolerance = 1e-2 if side in ("IncrementalPCA", "prince") else 1e-4  # those two approximate
-        if abs(answer / our_answer - 1) > tolerance:
-            sys.exit(f"{name}: {side} says {answer}, and {US} says {our_answer}")
+        error = max(abs(theirs - ours) for theirs, ours in zip(answer, our_answer, strict=True)) / our_answer[0]
+        if error > APPROXIMATE.get(side, 1e-4 if WORKLOADS[name].data.form == "vector" else 1e-9):
+            sys.exit(f"{name}: the variances of {side} differ from those of {US} by {error:.1e}")
         peak = max(result[1] for result in found)
         print(f"| {name} | {side} | {seconds:.2f} s | {seconds / our_seconds:.1f}× | {peak:.2f} GB |", flush=True)
 

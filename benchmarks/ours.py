@@ -24,10 +24,10 @@ def ours(workload, source, out, *, incremental=True):
         if workload.job == "one-row":
             for _ in range(1_000):
                 model.transform(row)
-            return model.explained_variance_ratio[0]
+            return model.explained_variance_ratio
         done = score(source, model, out, **writing) if model else run(source, out, **options, **writing)
         if options.get("incremental") and done.files_read != 1:
             raise AssertionError(f"the refit read {done.files_read} files")
-        return done.model.explained_variance_ratio[0]
+        return done.model.explained_variance_ratio
 
     return work

@@ -1,6 +1,6 @@
 """The same job in other tools: read, check, z-score, fit, project, write Parquet.
 
-Each function does its imports and set-up, and returns the work to time. That returns the first
+Each function does its imports and set-up, and returns the work to time. That returns each
 component's share of the variance, so that the answers can be compared.
 """
 
@@ -65,7 +65,7 @@ def usual(workload, source, out, *, inplace=False):
                 pipeline.transform(row)
         else:
             _write((pipeline.transform if workload.job == "score" else pipeline.fit_transform)(read()), out)
-        return pca.explained_variance_ratio_[0]
+        return pca.explained_variance_ratio_
 
     return work
 
@@ -95,7 +95,7 @@ def tuned(workload, source, out):
         pca = PCA(workload.k, svd_solver="covariance_eigh", copy=False)
         scores = pca.fit_transform(StandardScaler(copy=False).fit_transform(x))
         pl.from_numpy(scores).write_parquet(out / "scores.parquet", compression="uncompressed", statistics=False)
-        return pca.explained_variance_ratio_[0]
+        return pca.explained_variance_ratio_
 
     return work
 
@@ -122,7 +122,7 @@ def incremental_pca(workload, source, out):
         with pq.ParquetWriter(out / "scores.parquet", schema, use_dictionary=False, compression=None) as writer:
             for x in batches():
                 writer.write_table(pa.table(list(pca.transform(scaler.transform(x)).T), schema=schema))
-        return pca.explained_variance_ratio_[0]
+        return pca.explained_variance_ratio_
 
     return work
 
@@ -138,7 +138,7 @@ def dask_ml(workload, source, out):
         z = StandardScaler().fit_transform(x).persist()
         pca = PCA(workload.k, svd_solver="full").fit(z)
         dd.from_dask_array(pca.transform(z), [f"pc{j}" for j in range(workload.k)]).to_parquet(out, write_index=False)
-        return pca.explained_variance_ratio_[0]
+        return pca.explained_variance_ratio_
 
     return work
 
@@ -150,7 +150,7 @@ def prince(workload, source, out):
     def work():
         pca = PCA(n_components=workload.k, copy=False)
         _write(pca.fit_transform(pd.read_parquet(source)).to_numpy(), out)
-        return pca.percentage_of_variance_[0] / 100
+        return pca.percentage_of_variance_ / 100
 
     return work
 

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-
 USUAL = ("usual", "usual, in place")
 
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,6 +58,14 @@ def test_famd_matches_r():
     model = fit(reference("classic/penguins.csv"), **options, variance=1.0)
     assert model.n_rows == r["rows_used"]
     close(model.explained_variance, np.array(r["eig"])[:, 0], 1e-9)
+
+
+def test_booleans_are_the_same_levels_in_a_file_and_in_a_frame():
+    x = frame().assign(smokes=lambda t: t.x0 > 0)
+    x.to_csv("a.csv", index=False)
+    model = fit("a.csv", categorical="smokes")
+    close(model.transform(x).abs(), fit(x, categorical="smokes").transform(x).abs())
+    close(duckdb.sql(model.to_sql("x")).df().pc1, model.transform(x).pc1)
 
 
 def test_levels():

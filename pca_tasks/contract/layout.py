@@ -32,6 +32,11 @@ class Analysed:
         return self.length is None and self.levels is None
 
     @property
+    def is_boolean(self) -> bool:
+        """Each tool spells True its own way, so these levels are matched in any case."""
+        return sorted(level.lower() for level in self.levels or ()) == ["false", "true"]
+
+    @property
     def width(self) -> int:
         return len(self.levels) if self.levels is not None else self.length or 1
 
@@ -118,7 +123,7 @@ class Layout:
             if column.length is not None:
                 x[:, span] = _vectors(batch, column, x.dtype, verdict)
             elif column.levels is not None:
-                x[:, span] = _indicators(batch, column.name, column.levels)
+                x[:, span] = _indicators(batch, column)
         return x, verdict
 
 
@@ -192,10 +197,14 @@ def _vectors(batch: Batch, vector: Analysed, dtype: np.dtype, verdict: Verdict) 
     return x
 
 
-def _indicators(batch: Batch, name: str, levels: tuple[str, ...]) -> Array:
+def _indicators(batch: Batch, column: Analysed) -> Array:
     """One 1 a row. A level that the fit never saw is none of the known ones: all 0."""
-    text = levels_of(batch, name)
-    codes = pc.index_in(text, pa.array(levels, text.type)).fill_null(-1).to_numpy()
+    text = levels_of(batch, column.name)
+    levels = pa.array(column.levels, text.type)
+    found = (
+        pc.index_in(pc.ascii_lower(text), pc.ascii_lower(levels)) if column.is_boolean else pc.index_in(text, levels)
+    )
+    codes = found.fill_null(-1).to_numpy()
     x = (np.arange(len(levels))[:, None] == codes).T.astype(np.float64)
     x[mask(text.is_null()) | (mask(pc.is_in(text, pa.array(NO_LEVEL, text.type))) & (codes < 0))] = np.nan
     return x

@@ -25,6 +25,7 @@ class Roles:
     written: tuple[pa.Field, ...]  # what a rejected row keeps: all that is not excluded
     excluded: tuple[str, ...]
     reasons: dict[str, str]  # for each column that is not analysed, why
+    is_inferred: bool = False  # no one named the features
 
 
 def fit_roles(
@@ -78,7 +79,8 @@ def fit_roles(
     if len(layout.features) > MAX_COLUMNS:
         raise PCAError(f"{dataset.name} has {len(layout.features):,} features, above the limit of {MAX_COLUMNS:,}.")
     layout = replace(layout, float32=layout.is_one_vector and columns[chosen[0]].is_float32)
-    return _roles(dataset, layout, next(iter(weights), None), kept, excluded, reasons, as_text)
+    roles = _roles(dataset, layout, next(iter(weights), None), kept, excluded, reasons, as_text)
+    return replace(roles, is_inferred=settings.features is None)
 
 
 def scoring_roles(
@@ -130,7 +132,7 @@ def _roles(
     as_text: Collection[str],
 ) -> Roles:
     written = tuple(
-        pa.field(name, pa.string() if name in as_text and column.untyped else column.type)
+        pa.field(name, pa.string() if column.untyped and (name in as_text or not column.types) else column.type)
         for name, column in dataset.columns.items()
         if name not in excluded
     )

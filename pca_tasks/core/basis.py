@@ -19,6 +19,11 @@ class Basis:
     eigenvalues: Array  # k: variances along the principal axes
     turn: Array | None = None  # k × k; None where the components are the principal axes
 
+    def __post_init__(self) -> None:
+        # BLAS rounds by memory order, and a model must score the same before and after it is saved.
+        object.__setattr__(self, "components", np.ascontiguousarray(self.components))
+        object.__setattr__(self, "turn", None if self.turn is None else np.ascontiguousarray(self.turn))
+
     @cached_property
     def axes(self) -> Array:
         """The principal axes, k × d. T² and SPE rest on these, so no turn moves them."""

@@ -97,7 +97,8 @@ def _inputs(fitted: Fitted, layout: Layout, dialect: str) -> _Inputs:
 def _cells(cell: exp.Column, column: Analysed, dialect: str) -> list[str]:
     if column.levels is not None:
         text = exp.cast(cell, "text").sql(dialect)
-        tests = [f"{text} = {exp.Literal.string(level).sql(dialect)}" for level in column.levels]
+        fold = "LOWER({})" if column.is_boolean else "{}"
+        tests = [f"{fold.format(text)} = {fold.format(exp.Literal.string(v).sql(dialect))}" for v in column.levels]
         gaps = ", ".join(f"'{word}'" for word in NO_LEVEL if word not in column.levels)
         is_level = f"{text} NOT IN ({gaps})" if gaps else f"{text} IS NOT NULL"
         return [f"(CASE WHEN {test} THEN 1e0 WHEN {is_level} THEN 0e0 END)" for test in tests]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
-from pca_tasks.contract import MISSING, Failure
+from pca_tasks.contract import MISSING, NOT_A_NUMBER, Failure
 from pca_tasks.contract.checker import Checker
 from pca_tasks.contract.layout import Layout
 from pca_tasks.contract.roles import Roles, fit_roles, scoring_roles
@@ -143,11 +143,15 @@ class Plan:
         if rejected <= allowed * rows * (1 + 1e-12):
             return None
         failure, times = failures.most_common(1)[0]
-        can_fill = failure in gaps and not (self.roles.layout.fills_gaps or self.roles.layout.normalize)
+        remedy = "raise max_rejected"
+        if failure in gaps and not (self.roles.layout.fills_gaps or self.roles.layout.normalize):
+            remedy = 'set missing="mean"'
+        elif failure.problem == NOT_A_NUMBER and self.roles.is_inferred:
+            remedy = "list the column in keep if it is no feature"
         return (
             f"{rejected:,} of {count(rows, 'row')} ({rejected / rows:.1%}) of {self.dataset.name} failed checks, above "
             f"max_rejected={allowed * 100:g}%. Most often: {failure} ({count(times, 'row')}).",
-            'Fix the source, or set missing="mean".' if can_fill else "Fix the source, or raise max_rejected.",
+            f"Fix the source, or {remedy}.",
         )
 
 

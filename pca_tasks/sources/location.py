@@ -244,6 +244,8 @@ def remote_stat(info: dict[str, Any]) -> Stat:
 @contextmanager
 def _scratch_file(folder: str | None = None) -> Iterator[str]:
     path = os.path.join(folder or tempfile.gettempdir(), f".{new_mark()}.tmp")
+    if folder is None:  # the temporary folder is open to every user of the machine
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     try:
         yield path
     finally:

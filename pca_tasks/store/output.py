@@ -8,6 +8,7 @@ import errno
 import os
 import re
 import secrets
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -183,6 +184,8 @@ class Output:
         if self.root.is_local:
             self.root.clear_leftovers()
             self._staging.clear_leftovers()
+        else:  # parts are written here before they are uploaded
+            Location.of(tempfile.gettempdir()).clear_leftovers()
 
 
 def _renew(lease: Location, stop: threading.Event) -> None:
