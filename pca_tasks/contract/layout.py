@@ -17,6 +17,7 @@ from pca_tasks.sources.splits import Batch
 
 NO_LEVEL = ("NA", "N/A", "#N/A", "NaN", "null", "NULL")  # how text files spell a missing category
 _FLOAT64 = pa.float64()
+_FLOATS = {pa.float32().id, _FLOAT64.id}
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,7 @@ def _scalars(batch: Batch, names: list[str], verdict: Verdict) -> Array:
     held = data.schema.names
     if held != names:
         data = data.select(names) if set(held).issuperset(names) else None
-    if data is None or any(kind.id != _FLOAT64.id for kind in data.schema.types):
+    if data is None or not {kind.id for kind in data.schema.types} <= _FLOATS:
         columns = [numbers_of(batch, name, verdict) for name in names]
         # Unchecked, since whole numbers past 2**53 are features like any other, to a float's precision.
         columns = [c if c.type == _FLOAT64 else c.cast(_FLOAT64, safe=False) for c in columns]
@@ -175,7 +176,7 @@ def _scalars(batch: Batch, names: list[str], verdict: Verdict) -> Array:
 
 
 def _tensor(data: pa.RecordBatch) -> Array:
-    return data.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    return data.to_tensor(null_to_nan=True, row_major=False).to_numpy().astype(np.float64, copy=False)
 
 
 def _vectors(batch: Batch, vector: Analysed, dtype: np.dtype, verdict: Verdict) -> Array:
