@@ -219,7 +219,10 @@ def test_deployments_on_a_worker(api):
         "temperature"
     ]
     keys = [artifact["key"] for artifact in api("/artifacts/filter")]
-    assert [keys.count(f"{job}-summary") for job in ("nightly-refit-nightly", "daily-scoring-daily")] == [2, 2]
+    assert [keys.count(f"{job}-summary") for job in ("nightly-refit-nightly-pca", "daily-scoring-daily-pca-score")] == [
+        2,
+        2,
+    ]
     assert duckdb.connect("data/shop.duckdb").sql("select count(pc2) from customer_scores").fetchone() == (50,)
 
 

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from prefect import artifacts, runtime
+from prefect import artifacts
 from prefect.events import emit_event
 from prefect.logging import get_run_logger
 
 from pca_tasks.errors import ChecksFailed, quoted, without_secrets
 from pca_tasks.executors.progress import listening
+from pca_tasks.orchestration.lineage import job_names
 from pca_tasks.pipeline.results import Written
 from pca_tasks.report.blocks import Table
 from pca_tasks.report.markdown import escape, markdown
@@ -33,7 +34,7 @@ def _only_warning(what: str) -> Iterator[None]:
 
 def key(name: str) -> str:
     """One key for each deployment, or else each flow, so that a key's history is one job's timeline."""
-    owner = "/".join(filter(None, [runtime.flow_run.flow_name, runtime.deployment.name])) or "tasks"
+    owner = "/".join(job_names()) or "tasks"
     slug = re.sub(r"[^a-z0-9]+", "-", owner.lower()).strip("-")[:80]
     if not owner.isascii():  # the slug alone would not tell such names apart
         slug += "-" + hashlib.sha256(owner.encode()).hexdigest()[:6]

@@ -10,6 +10,7 @@ from prefect.utilities.callables import get_call_parameters
 
 from pca_tasks.errors import PCAError
 from pca_tasks.orchestration import tasks
+from pca_tasks.orchestration.lineage import scheduled_time
 from pca_tasks.pipeline.results import Run
 from pca_tasks.pipeline.steps import Steps, fit_and_publish, score_and_publish
 from pca_tasks.settings import RULES, Settings
@@ -83,7 +84,7 @@ def pca_flow(
         date: For a backfill. Unset: the day the run was scheduled for.
     """
     settings = (settings or Settings()).replace({"n_components": n_components, "variance": variance})
-    return fit_and_publish(_TASKS, source, output, settings, date or tasks.scheduled_time())
+    return fit_and_publish(_TASKS, source, output, settings, date or scheduled_time())
 
 
 @_flow("pca-score")
@@ -99,4 +100,4 @@ def score_flow(
         settings: All other options. Those that only a fit can use are passed over.
         date: For a backfill. Unset: the day the run was scheduled for.
     """
-    return score_and_publish(_TASKS, source, model, output, settings or Settings(), date or tasks.scheduled_time())
+    return score_and_publish(_TASKS, source, model, output, settings or Settings(), date or scheduled_time())

@@ -1,11 +1,10 @@
 """The five steps as Prefect tasks. They hand each other small handles, never rows."""
 
-import datetime as dt
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
-from prefect import Task, get_client
+from prefect import Task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 
@@ -13,6 +12,7 @@ from pca_tasks.errors import ChecksFailed, DriftDetected
 from pca_tasks.executors.dask import handed_client
 from pca_tasks.model import Model
 from pca_tasks.orchestration import artifacts
+from pca_tasks.orchestration.lineage import scheduled_time
 from pca_tasks.pipeline import fitting, projection, validation, writing
 from pca_tasks.pipeline.dates import Date
 from pca_tasks.pipeline.fitting import Scaling
@@ -66,19 +66,6 @@ def write_parquet(projected: Scores, path: Any, **options: Any) -> Written:
         written = writing.write_parquet(projected, path, **options)
     artifacts.publish(written)
     return written
-
-
-def scheduled_time() -> dt.datetime | None:
-    """When the outermost flow run was due. A subflow's own time is only when it was called."""
-    context = FlowRunContext.get()
-    flow_run = context and context.flow_run
-    while flow_run and flow_run.parent_task_run_id:
-        with get_client(sync_client=True) as client:
-            parent = client.read_task_run(flow_run.parent_task_run_id).flow_run_id
-            if parent is None:
-                break
-            flow_run = client.read_flow_run(parent)
-    return flow_run.expected_start_time if flow_run else None
 
 
 @contextmanager

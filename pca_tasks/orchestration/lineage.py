@@ -1,0 +1,48 @@
+"""The job that a task belongs to. A subflow knows neither its schedule nor its deployment."""
+
+import datetime as dt
+from functools import lru_cache
+from uuid import UUID
+
+from prefect import get_client
+from prefect.client.schemas import FlowRun
+from prefect.context import FlowRunContext
+
+
+def scheduled_time() -> dt.datetime | None:
+    """When the outermost flow run was due."""
+    flow_run = _current()
+    if flow_run is None:
+        return None
+    return (_outermost(flow_run.id) if flow_run.parent_task_run_id else flow_run).expected_start_time
+
+
+def job_names() -> tuple[str, ...]:
+    """The outermost flow, its deployment if it has one, and this flow if it is a subflow."""
+    flow_run = _current()
+    return () if flow_run is None else _job_names(flow_run.id, flow_run.flow_id)
+
+
+def _current() -> FlowRun | None:
+    context = FlowRunContext.get()
+    return context.flow_run if context else None
+
+
+@lru_cache(maxsize=8)
+def _outermost(flow_run_id: UUID) -> FlowRun:
+    with get_client(sync_client=True) as client:
+        flow_run = client.read_flow_run(flow_run_id)
+        parent = flow_run.parent_task_run_id and client.read_task_run(flow_run.parent_task_run_id).flow_run_id
+    return _outermost(parent) if parent else flow_run
+
+
+@lru_cache(maxsize=8)
+def _job_names(flow_run_id: UUID, flow_id: UUID) -> tuple[str, ...]:
+    root = _outermost(flow_run_id)
+    with get_client(sync_client=True) as client:
+        names = [client.read_flow(root.flow_id).name]
+        if root.deployment_id:
+            names.append(client.read_deployment(root.deployment_id).name)
+        if root.id != flow_run_id:
+            names.append(client.read_flow(flow_id).name)
+    return tuple(names)
