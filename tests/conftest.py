@@ -19,7 +19,7 @@ os.environ |= {
 for _name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
     os.environ.pop(_name, None)
 
-from support import free_port, process, wait_for_http  # noqa: E402
+from support import free_port, process, wait_for, wait_for_http  # noqa: E402
 
 S3_PORT = free_port()
 os.environ["AWS_ENDPOINT_URL"] = os.environ["AWS_ENDPOINT_URL_S3"] = f"http://127.0.0.1:{S3_PORT}"
@@ -64,4 +64,12 @@ def api(prefect_url, monkeypatch):
 
     monkeypatch.setenv("PREFECT_API_URL", prefect_url)
     with temporary_settings({PREFECT_API_URL: prefect_url}), httpx.Client(base_url=prefect_url, timeout=60) as client:
-        yield lambda path, **body: client.post(path, json=body).raise_for_status().json()
+
+        def post(path, **body):
+            def answer():  # 503 is the server's way of saying that its database is busy
+                response = client.post(path, json=body)
+                return response.status_code != 503 and response
+
+            return wait_for(answer).raise_for_status().json()
+
+        yield post

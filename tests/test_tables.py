@@ -150,7 +150,7 @@ def test_keep_and_exclude():
 
 
 @pytest.mark.parametrize("missing", ["reject", "mean", "error"])
-@pytest.mark.parametrize("blank", [np.nan, None])
+@pytest.mark.parametrize("blank", [np.nan, None, pd.array([None] * 200, pd.ArrowDtype(pa.list_(pa.float32())))])
 def test_a_column_with_no_values_is_named_and_left_out(blank, missing):
     path = save(frame().assign(void=blank), "a.parquet")
     done = run(path, "out", missing=missing)
@@ -291,9 +291,10 @@ def test_one_word_does_not_make_a_feature_text(whole):
 
 
 def test_json_lines_keep_their_text_and_name_a_broken_line():
-    lines = [json.dumps({"at": "2027-01-01T10:00:00+02:00", "x": i, "y": i * i}) for i in range(5)]
+    lines = [json.dumps({"at": "2027-01-01T10:00:00+02:00", "id": 2**64 - 1, "x": i, "y": i * i}) for i in range(5)]
     Path("a.jsonl.gz").write_bytes(gzip.compress("\r\n\r\n".join(lines).encode("utf-8-sig")))
     assert set(run("a.jsonl.gz", "out").scores()["at"]) == {"2027-01-01T10:00:00+02:00"}
+    assert int(open_run("out").scores().id[0]) == 2**64 - 1
     Path("a.jsonl").write_text("\n".join([*lines, '{"x": ']))
     with pytest.raises(PCAError, match="Line 6 of"):
         fit("a.jsonl")

@@ -109,6 +109,10 @@ def test_decimal_settles_the_doubt():
     close(fit(path, decimal=".").center[0], (1234 + 3456 + 5001) / 3)
 
 
+def test_a_first_row_of_gaps_is_no_second_header():
+    assert run(write("a,b\nNA,N/A\n" + "1,2\n3,5\n" * 99), "out").rows_rejected == 1
+
+
 def test_one_column_with_decimal_commas():
     close(fit(write("mass\n1,5\n2,5\n5,0\n")).center, [3])
 

@@ -49,7 +49,7 @@ def fit_roles(
             reasons[name] = "excluded"
         elif name in categorical or named.get(name):
             if column.is_empty or name in empty:
-                raise PCAError(f"Column {name!r} of {dataset.name} has no values, so it cannot be analysed.")
+                raise _no_values(name, dataset)
         elif name in weights:
             reasons[name] = "row weights"
         elif settings.features is not None and name not in named:
@@ -162,7 +162,9 @@ def _why_not_a_feature(column: Column, dataset: Dataset, *, by_glob: bool) -> st
         return column.label
     if column.is_vector:
         whole = all(pa.types.is_integer(kind.value_type) for kind in column.types)
-        return "list of whole numbers" if whole and not by_glob else None
+        if whole and not by_glob:
+            return "list of whole numbers"
+        return None if _usual_length(column, dataset) else "no values"
     _refuse_unclear(column, dataset, " If it is no feature, list it in keep or exclude.")
     if column.holds_numbers:
         return "identifier" if not by_glob and _is_identifier(column, dataset) else None
@@ -218,7 +220,9 @@ def _require_everywhere(names: Iterable[str], dataset: Dataset) -> None:
 def _as_feature(column: Column, dataset: Dataset) -> Analysed:
     _refuse_unclear(column, dataset, "")
     if column.is_vector:
-        return Analysed(column.name, _usual_length(column, dataset))
+        if length := _usual_length(column, dataset):
+            return Analysed(column.name, length)
+        raise _no_values(column.name, dataset)
     if column.tally.words and not column.tally.numbers:
         raise PCAError(
             f"Column {column.name!r} of {dataset.name} holds text, not numbers. "
@@ -227,13 +231,17 @@ def _as_feature(column: Column, dataset: Dataset) -> Analysed:
     return Analysed(column.name)
 
 
-def _usual_length(column: Column, dataset: Dataset) -> int:
+def _usual_length(column: Column, dataset: Dataset) -> int | None:
     if len(column.types) == 1 and pa.types.is_fixed_size_list(column.type) and column.type.list_size:
         return column.type.list_size
-    for piece in dataset.pieces(dataset.inputs[-1:]) + dataset.pieces(dataset.inputs[:1]):
+    for piece in (piece for item in reversed(dataset.inputs) for piece in dataset.pieces([item])):
         for batch in piece.batches([column.name], 256):
             vectors = batch.column(column.name)
             lengths = Counter(filter(None, pc.list_value_length(vectors).to_pylist() if is_list(vectors.type) else ()))
             if lengths:
                 return lengths.most_common(1)[0][0]
-    raise PCAError(f"Column {column.name!r} of {dataset.name} has no vectors. List it in keep or exclude.")
+    return None
+
+
+def _no_values(name: str, dataset: Dataset) -> PCAError:
+    return PCAError(f"Column {name!r} of {dataset.name} has no values, so it cannot be analysed.")

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pca_tasks.errors import PCAError
 from pca_tasks.sources import MAX_CELL_BYTES
-from pca_tasks.sources.numbers import find_decimal
+from pca_tasks.sources.numbers import MISSING_WORDS, find_decimal
 
 _SEPARATORS = "\t;|,"  # a comma comes last, since it also turns up in numbers and prose
 _ROWS = 100
@@ -133,7 +133,7 @@ def _find_header(rows: list[_Row], body: list[_Row], numeric: list[bool], name: 
                 break
         elif row.after_blank:
             above = [row]
-        elif len(under_numbers) > 1 and len(set(under_numbers)) > 1 and all(under_numbers):
+        elif len({cell.lower() for cell in under_numbers} - set(MISSING_WORDS)) > 1:
             above.append(row)
     if not above:
         raise PCAError(f"{name} has no header: its first row holds numbers. Add a row of column names.")

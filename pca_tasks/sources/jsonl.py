@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from pca_tasks.errors import PCAError
@@ -28,6 +29,8 @@ class JsonChunk:
         try:
             table = self._read_with_arrow()
         except pa.ArrowException:  # a key changes type, or a line is broken
+            table = None
+        if table is None or any(map(_may_be_rounded, table.columns)):
             table = self._read_line_by_line()
         check_names(table.column_names, self.file)
         return Chunk(table, text_tallies(table))
@@ -62,6 +65,11 @@ class JsonChunk:
     def _unique_keys(self, pairs: list[tuple[str, object]]) -> dict[str, object]:
         check_names([key for key, _ in pairs], self.file)
         return dict(pairs)
+
+
+def _may_be_rounded(column: pa.ChunkedArray) -> bool:
+    """Arrow reads whole numbers past int64, such as 64-bit hashes, as floats."""
+    return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**63
 
 
 def jsonl_chunks(path: str, name: str, compression: str | None, encoding: str) -> Iterator[JsonChunk]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", r"\n", "-", "?", "."])
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", r"\n", "-", "?", ".")
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _CODE = r"^(0\d+|\d{20,})$"  # leading zeros, or more digits than any measurement has
 _UNCLEAR = r"^[+-]?[1-9]\d{0,2},\d{3}$"
@@ -80,7 +80,7 @@ def parse_numbers(text: pa.Array, decimal: str | None = None) -> Parsed:
     if (plain := _parse_plain(text, decimal)) is not None:
         return plain
     text = pc.utf8_trim_whitespace(text)
-    text = pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), None, text)
+    text = pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING_WORDS)), None, text)
     if (plain := _parse_plain(text, decimal)) is not None:
         return plain
     if not _count(text, r"(?i)^[^a-z]*\d|^[+-]?inf"):
