@@ -223,7 +223,7 @@ def test_deployments_on_a_worker(api):
         2,
         2,
     ]
-    assert duckdb.connect("data/shop.duckdb").sql("select count(pc2) from customer_scores").fetchone() == (50,)
+    assert duckdb.connect("data/shop.duckdb").sql("select count(pc2) from customer_scores").fetchall() == [(50,)]
 
 
 def test_serve_runs_on_its_schedule(api):
