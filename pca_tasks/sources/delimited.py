@@ -134,7 +134,8 @@ def workbook_chunks(path: str, name: str, settings: Settings, as_text: frozenset
         sheets, wanted = book.sheet_names, settings.sheet or "0"
         if wanted not in sheets and not (wanted.isdecimal() and int(wanted) < len(sheets)):
             raise PCAError(f"{name} has no sheet {wanted!r}. Set sheet to one of {quoted(sheets)}.")
-        rows = book.get_sheet_by_name(wanted if settings.sheet in sheets else sheets[int(wanted)]).to_python()
+        sheet = wanted if settings.sheet in sheets else sheets[int(wanted)]
+        rows = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python()
     except calamine.CalamineError:
         raise PCAError(f"{name} is not a workbook that can be read. It may be damaged or locked.") from None
     decimal = settings.decimal or "."  # for numbers that were typed as text
