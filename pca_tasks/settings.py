@@ -220,6 +220,11 @@ class Settings(BaseModel):
                 raise PCAError(message)
         return self
 
+    @property
+    def parsing(self) -> tuple[str | None, ...]:
+        """The options that decide how a file's bytes become cells. Stored moments are keyed by them."""
+        return self.encoding, self.delimiter, self.decimal, self.sheet
+
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
         fields = type(self).model_fields

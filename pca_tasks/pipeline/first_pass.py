@@ -70,7 +70,7 @@ def topics(plan: Plan) -> dict[str, str]:
         [
             [[column.name, column.length, column.levels] for column in layout.columns],
             [layout.normalize, layout.fills_gaps, layout.float32, plan.roles.weights],
-            [settings.encoding, settings.delimiter, settings.decimal, settings.sheet],
+            settings.parsing,
             rules and rules.signature(),
         ]
     )
@@ -133,8 +133,7 @@ def find_levels(plan: Plan, store: MomentStore | None) -> dict[str, list[str]]:
     if not names:
         return {}
     settings, inputs = plan.settings, plan.dataset.inputs
-    reading_options = [settings.encoding, settings.delimiter, settings.decimal, settings.sheet]
-    topic = digest(["levels", names, sorted(set(names) & set(plan.passes.as_text)), reading_options])
+    topic = digest(["levels", names, sorted(set(names) & set(plan.passes.as_text)), settings.parsing])
     by_file = {item.name: store.recall(item, topic) for item in inputs} if store else {}
     unknown = [item for item in inputs if by_file.get(item.name) is None]
     reading = Reading(names, len(names))

@@ -39,8 +39,7 @@ class Dataset:
         self.read = {item.name for item in self.all_inputs if item.splits is not None}  # beyond a fingerprint
         self.inputs = [item for item in self.all_inputs if item.rows]
         if not self.inputs:
-            only = self.all_inputs[0]
-            has_header = only.file is not None and only.file.format in ("csv", "workbook")
+            has_header = self.all_inputs[0].is_untyped
             raise PCAError(f"{self.name} has {'a header but ' if has_header else ''}no rows.")
 
         self.columns, spellings = unify([item.surveys for item in self.inputs])

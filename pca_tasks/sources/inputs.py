@@ -35,6 +35,11 @@ class Input:
     def is_parquet(self) -> bool:
         return self.file is not None and self.file.format == "parquet"
 
+    @property
+    def is_untyped(self) -> bool:
+        """Whether every cell arrives as text, under a header row."""
+        return self.file is not None and self.file.format in ("csv", "workbook")
+
     def add_survey(self, new: Survey) -> None:
         """Chunks of one schema share one survey, so a long file's takes no more room than a short one's."""
         for position, old in enumerate(self.surveys):

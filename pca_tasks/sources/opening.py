@@ -32,7 +32,7 @@ class Opener:
         self._settings, self._memory, self._requests = settings, memory, requests
         self._threads = Threads(settings.workers or granted_cores())
         self._spool = Spool(settings.spool, use_memory=settings.executor == "threads")
-        self._topic = repr((settings.encoding, settings.delimiter, settings.decimal, settings.sheet))
+        self._topic = repr(settings.parsing)
 
     def open_files(self, files: Sequence[File]) -> list[Input]:
         """Each file's columns and rows: from memory, from its footer, or by parsing it."""
@@ -130,8 +130,7 @@ class Opener:
 
         for item, chunk, split in self._threads.map(spool, chunks):
             if split.rows and item.splits is not None:
-                untyped = item.file is not None and item.file.format in ("csv", "workbook")
-                item.add_survey(Survey(item.name, split.rows, chunk.table.schema, chunk.tallies, untyped))
+                item.add_survey(Survey(item.name, split.rows, chunk.table.schema, chunk.tallies, item.is_untyped))
                 item.splits.append((split, chunk.decimal))
                 item.converted |= chunk.converted
                 item.index = pandas_index(chunk.table.schema)
@@ -158,10 +157,8 @@ class Opener:
 
 
 def _open_array(matrix: np.ndarray) -> Input:
-    item, kind = (
-        Input("<array>", fingerprint=array_fingerprint(matrix), array=matrix),
-        pa.from_numpy_dtype(matrix.dtype),
-    )
+    item = Input("<array>", fingerprint=array_fingerprint(matrix), array=matrix)
+    kind = pa.from_numpy_dtype(matrix.dtype)
     item.add_survey(Survey(item.name, len(matrix), pa.schema([(f"x{j}", kind) for j in range(matrix.shape[1])])))
     step = max(_FRAME_SPLIT_CELLS // max(matrix.shape[1], 1), 256)
     item.splits = [(MatrixSplit(matrix[start : start + step]), None) for start in range(0, len(matrix), step)]
