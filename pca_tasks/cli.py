@@ -1,6 +1,7 @@
 """The prefect-pca command. Heavy imports wait until a command runs, so that --help is quick."""
 
 import datetime as dt
+import io
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 import pca_tasks
-from pca_tasks.errors import PCAError, printable
+from pca_tasks.errors import PCAError, printable, readable_path
 from pca_tasks.settings import Settings, check_scoring_options
 
 if TYPE_CHECKING:
@@ -110,10 +111,11 @@ def contract(source: Source, /, *, config: Config = None, flags: Flags = None) -
     from pca_tasks.contract.roles import fit_roles
     from pca_tasks.pipeline.dates import run_date
     from pca_tasks.pipeline.validation import open_source
+    from pca_tasks.sources.exclusion import Exclusion
 
     settings = _settings(config, flags)
-    dataset = open_source(source, settings, run_date(None, settings.timezone))
-    print(starting_contract(fit_roles(dataset, settings, as_text=(), dropped=(), empty=())), end="")
+    dataset = open_source(source, settings, run_date(None, settings.timezone), Exclusion(settings.exclude or ()))
+    _print_document(starting_contract(fit_roles(dataset, settings, as_text=(), dropped=(), empty=())))
 
 
 @app.command(sort_key=6)
@@ -142,10 +144,12 @@ def export(
     if output:
         Location.of(output).write(f"{query}\n".encode())
     else:
-        print(query)
+        _print_document(f"{query}\n")
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it is in an encoding that lacks most names
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, error_console=errors)
     except CycloptsError:
@@ -158,6 +162,13 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(error)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _print_document(text: str) -> None:
+    """In UTF-8, which is how it will be read back."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    print(text, end="")
 
 
 def _fail(error: PCAError) -> None:
@@ -211,11 +222,10 @@ def _summarize(finished: "Run") -> None:
     from pca_tasks.report.terminal import summary
 
     record, path = finished.record, str(finished.path)
-    path = printable(path.removeprefix(os.getcwd() + os.sep))
+    path = printable(readable_path(path.removeprefix(os.getcwd() + os.sep)))
     console = Console()
-    console.print(
-        summary(finished.story, [("rows", record.row_counts), *(("note", printable(note)) for note in record.notes)])
-    )
+    facts = [("rows", record.row_counts), *(("note", printable(note)) for note in record.notes)]
+    console.print(summary(finished.story, facts, ascii_only=console.options.ascii_only))
     console.print()
     for name, file in [("output", ""), *([("report", "/report.html")] if record.settings["report"] else [])]:
         console.print(Text.assemble((f"{name}  ", "dim"), path + file), soft_wrap=True)

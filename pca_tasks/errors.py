@@ -47,6 +47,13 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e]", lambda found: repr(found[0])[1:-1], text)
 
 
+def readable_path(path: str) -> str:
+    """The path as valid text: a byte of a file's name that is not UTF-8 is spelt out, as in caf\\xe9.csv."""
+    if path.isascii():
+        return path
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence offering the closest known name, or nothing."""
     close = difflib.get_close_matches(name, list(known), n=1)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pca_tasks.contract.rows import Rows
 from pca_tasks.core import Array
@@ -56,11 +57,16 @@ class Model:
         stat = location.stat()
         if stat is None:
             raise NotFound(f"The model {location} does not exist.")
-        if stat.is_folder:
-            location = (Output(location).latest_folder() or location) / "model.json"
-            if location.stat() is None:
-                raise NotFound(f"{Location.of(path)} holds no model yet. Fit one into it first.")
-        return cls(load_model(location))
+        if not stat.is_folder:
+            return Model(load_model(location))
+
+        def read(folder: Location) -> ModelParts:
+            return load_model(folder / "model.json")
+
+        try:
+            return Model(Output(location).read_latest(read) or read(location))
+        except NotFound:
+            raise NotFound(f"{location} holds no model yet. Fit one into it first.") from None
 
     def save(self, path: Path) -> None:
         """Write the model as JSON."""
@@ -89,8 +95,11 @@ class Model:
         rows = Rows(x, replace(layout, normalize=False, fills_gaps=not layout.normalize))
         return rows.answer(rows.apply(rebuild, len(self.features)), self._feature_labels)
 
-    def diagnose(self, x: Any) -> pd.DataFrame:
-        """pca_t2, pca_spe, pca_outlier and pca_cause of each row. One that cannot be scored is not flagged."""
+    def diagnose(self, x: Any) -> Any:
+        """pca_t2, pca_spe, pca_outlier and pca_cause of each row. One that cannot be scored is not flagged.
+
+        The answer is a table of the kind that was given, and for an array a pandas DataFrame.
+        """
 
         def judge(good: Array) -> Array:
             return np.column_stack(self._fitted.diagnose(self._fitted.scaler.apply(good, overwrite=True))[1:])
@@ -98,8 +107,8 @@ class Model:
         rows = Rows(x, self.parts.layout)
         t2, spe, outlier, cause = rows.apply(self._filled(judge), 4, np.float64).T
         names = np.array([*self.features, None], object)[np.nan_to_num(cause, nan=-1).astype(int)]
-        columns = {"pca_t2": t2, "pca_spe": spe, "pca_outlier": outlier == 1, "pca_cause": pd.array(names, "str")}
-        return pd.DataFrame(columns, index=rows.index)
+        causes = pa.array(names, pa.string())
+        return rows.table({"pca_t2": t2, "pca_spe": spe, "pca_outlier": outlier == 1, "pca_cause": causes})
 
     def explain(self, x: Any, *, statistic: Literal["spe", "t2"] = "spe") -> Any:
         """Each feature's part of each row's SPE or T², n × d. A row's parts add up to the statistic."""

@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from pca_tasks.errors import PCAError, suggestion, without_secrets
+from pca_tasks.errors import PCAError, readable_path, suggestion, without_secrets
 
 RULES = ("n_components", "variance", "select")
 _SELECTORS = ("kaiser", "broken-stick", "parallel", "mle")
@@ -27,7 +27,8 @@ _SELECTORS = ("kaiser", "broken-stick", "parallel", "mle")
 TASK_OPTIONS = {
     "validate": (
         *("features", "keep", "exclude", "contract", "missing", "max_rejected"),
-        *("encoding", "delimiter", "decimal", "sheet", "normalize", "weights", "categorical"),
+        *("encoding", "delimiter", "decimal", "sheet", "header_line", "skip_lines", "na_values"),
+        *("normalize", "weights", "categorical"),
         *("incremental", "window", "timezone", "executor", "workers", "dask_address", "spool"),
     ),
     "standardize": ("scale",),
@@ -48,6 +49,12 @@ def _as_names(value: Any) -> Any:
     if value is None or not hasattr(value, "__iter__"):
         return value
     return [str(name) for name in value]
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, str | int | float):
+        return [value]
+    return list(value) if isinstance(value, Iterable) else value
 
 
 def _as_text(value: Any) -> Any:
@@ -84,10 +91,10 @@ class Settings(BaseModel):
     """Columns that are neither analysed nor written anywhere."""
     contract: PlaceOrObject = None
     """A pandera contract: a YAML or JSON file, module:name, or in Python a schema or DataFrameModel."""
-    missing: Literal["reject", "mean", "error"] | None = None
+    missing: Literal["reject", "drop", "mean", "error"] | None = None
     """What a missing feature cell does. Unset: reject the row; when scoring, as the model was fitted."""
     max_rejected: float = Field(0.01, ge=0, le=1)
-    """The run fails above this share of rejected rows."""
+    """The run fails above this share of rejected rows. Those that missing="drop" sets aside do not count."""
 
     encoding: str = "utf-8"
     """Encoding of text files."""
@@ -96,7 +103,13 @@ class Settings(BaseModel):
     decimal: Literal[".", ","] | None = None
     """Decimal mark of text files. Unset: found from the file."""
     sheet: str | None = Field(None, coerce_numbers_to_str=True)
-    """Sheet of a workbook, by name or by position from 0. Unset: the first."""
+    """Sheet of a workbook, by name or by position from 0. Unset: the first visible one."""
+    header_line: int | Literal["none"] | None = None
+    """The line of names in a text file or sheet, from 1; or none, for columns x0, x1, … Unset: found from the file."""
+    skip_lines: Annotated[list[int] | None, BeforeValidator(_as_list)] = None
+    """Lines of a text file or sheet to pass over: from 1, or from -1 at the end. 0 says that every row is data."""
+    na_values: Annotated[list[str | float] | None, BeforeValidator(_as_list)] = None
+    """More words or numbers that mean missing, in any source. The model remembers them."""
 
     scale: Literal["auto", "zscore", "minmax", "pareto", "center", "uncentered"] = "auto"
     """How features are scaled. auto is zscore, or center for one vector column."""
@@ -176,6 +189,13 @@ class Settings(BaseModel):
             raise ValueError("it must be one ASCII character, other than a quote or a line end")
         return value
 
+    @field_validator("header_line", mode="before")
+    @classmethod
+    def _line_or_none(cls, value: Any) -> Any:
+        if value is None or value == "none" or (str(value).isdecimal() and int(value) >= 1):
+            return value
+        raise ValueError('it must be a line from 1, or "none"')
+
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, value: str) -> str:
@@ -212,6 +232,9 @@ class Settings(BaseModel):
             'select="parallel" compares centred data with noise, so it rules out scale="uncentered".': (
                 self.select == "parallel" and self.scale == "uncentered"
             ),
+            f"Line {self.header_line} is both header_line and in skip_lines. Choose one.": (
+                self.header_line in (self.skip_lines or ())
+            ),
             "scores_path needs scores. Drop it, or leave scores on.": self.scores_path and not self.scores,
             'dask_address needs executor="dask".': self.dask_address and self.executor != "dask",
         }
@@ -221,9 +244,17 @@ class Settings(BaseModel):
         return self
 
     @property
-    def parsing(self) -> tuple[str | None, ...]:
+    def parsing(self) -> tuple[object, ...]:
         """The options that decide how a file's bytes become cells. Stored moments are keyed by them."""
-        return self.encoding, self.delimiter, self.decimal, self.sheet
+        rarer = {"header_line": self.header_line, "skip_lines": self.skip_lines, "na_values": self.na_values}
+        # An option that is not set adds nothing to the key, so a new option leaves stored moments valid.
+        given = [f"{name}={value!r}" for name, value in rarer.items() if value is not None]
+        return self.encoding, self.delimiter, self.decimal, self.sheet, *given
+
+    @property
+    def every_row_is_data(self) -> bool:
+        """Whether `skip_lines` says that no row of a text file is a total, a note or the header again."""
+        return self.skip_lines is not None and (0 in self.skip_lines or not self.skip_lines)
 
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
@@ -246,8 +277,8 @@ class Settings(BaseModel):
 
     def record(self) -> dict[str, Any]:
         """All options as JSON, free of credentials."""
-        options = self.model_dump(mode="json")
-        return {name: without_secrets(v) if isinstance(v, str) else v for name, v in options.items()}
+        options = {name: _describe_or_keep(value) for name, value in self}
+        return {name: _recorded(value) for name, value in options.items()}
 
 
 def check_task_options(task: str, options: Mapping[str, Any]) -> None:
@@ -263,6 +294,10 @@ def check_scoring_options(options: Mapping[str, Any]) -> None:
     for name in options:
         if name in FIT_OPTIONS:
             raise PCAError(f"{name} is an option of a fit. Scoring follows the model, so leave it out.")
+
+
+def _recorded(value: Any) -> Any:
+    return readable_path(without_secrets(value)) if isinstance(value, str) else value
 
 
 def _describe_or_keep(value: Any) -> Any:

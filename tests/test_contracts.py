@@ -14,7 +14,7 @@ from support import frame, save
 from pca_tasks import ChecksFailed, Model, PCAError, fit, run, score
 from pca_tasks.cli import main
 from pca_tasks.pipeline.steps import PLAIN
-from pca_tasks.sources.splits import Reading
+from pca_tasks.sources.units import Reading
 
 Check = pa.Check
 

@@ -8,7 +8,7 @@ import pytest
 from support import close, close_up_to_sign, frame, matrix, reference, same_fit, save, svd_pca, vectors
 
 from pca_tasks import Model, PCAError, fit, run
-from pca_tasks.sources.splits import Reading
+from pca_tasks.sources.units import Reading
 
 SCALES = ["zscore", "minmax", "pareto", "center", "uncentered"]
 
@@ -72,8 +72,8 @@ def test_batches_order_files_and_workers_do_not_matter(seed, monkeypatch):
     variances, axes, _ = svd_pca(shifted.fillna(shifted.mean()))
 
     monkeypatch.setattr(Reading, "batch_rows", int(rng.choice([1, 7, 64])))
-    monkeypatch.setattr("pca_tasks.sources.splits._MIN_UNIT_CELLS", 50)
-    monkeypatch.setattr("pca_tasks.sources.splits._SHARED_UNIT_CELLS", 100)
+    monkeypatch.setattr("pca_tasks.sources.units._MIN_UNIT_CELLS", 50)
+    monkeypatch.setattr("pca_tasks.sources.units._SHARED_UNIT_CELLS", 100)
     monkeypatch.setattr("pca_tasks.sources.spool.MEMORY_BYTES", int(rng.choice([0, 5_000, 1 << 26])))
     monkeypatch.setattr("pca_tasks.sources.parquet._STREAMING_BYTES", int(rng.choice([0, 1 << 20])))
     monkeypatch.setattr("pca_tasks.sources.parquet._CELLS_AT_ONCE", 100)
@@ -200,7 +200,7 @@ def test_a_saved_model_is_the_same_model():
     assert saved["limits"] == model.limits == {"t2": model.limits.t2, "spe": model.limits.spe}
 
     for change, message in [
-        ({"format_version": 2}, "later prefect-pca"),
+        ({"format_version": 99}, "later prefect-pca"),
         ({"center": [0]}, "do not fit"),
         ({"scale": None}, "scale"),
     ]:

@@ -1,5 +1,7 @@
 """Which columns are analysed, which rows pass, and what becomes of those that do not."""
 
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pca_tasks.core import Array
@@ -19,6 +21,20 @@ MISSING = "is missing"
 NOT_A_NUMBER = "is not a number"
 
 Verdict = dict[Failure, Array]  # for each failure, a mask of the rows that have it
+
+
+@dataclass(frozen=True)
+class Rejects:
+    """Counts of rejected rows."""
+
+    rows: int = 0
+    failures: Counter[Failure] = field(default_factory=Counter)
+    dropped: int = 0  # those of the rows that missing="drop" excuses
+
+    def __add__(self, other: "Rejects") -> "Rejects":
+        if not other.rows:
+            return self
+        return Rejects(self.rows + other.rows, self.failures + other.failures, self.dropped + other.dropped)
 
 
 def note(verdict: Verdict, failure: Failure, rows: Array) -> None:

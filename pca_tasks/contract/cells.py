@@ -1,6 +1,7 @@
 """A batch's columns in the types that a contract declares, as pandas series for pandera's checks."""
 
-from typing import Any, Literal
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,79 +10,65 @@ import pyarrow.compute as pc
 from pandera import dtypes
 
 from pca_tasks.contract import Failure, Verdict, note
-from pca_tasks.contract.layout import mask, numbers_of
-from pca_tasks.errors import PCAError
-from pca_tasks.sources.columns import Column
-from pca_tasks.sources.numbers import is_number, is_text
+from pca_tasks.contract.layout import mask, numbers_of, without_missing
+from pca_tasks.contract.views import Family, View
+from pca_tasks.sources.missing import MissingValues
+from pca_tasks.sources.numbers import is_text
 from pca_tasks.sources.splits import Batch
 
-Family = Literal["number", "whole", "text", "boolean", "time", "date", "other"]
-
 _TRUE, _FALSE = pa.array(["true", "1"]), pa.array(["false", "0"])
+_HAS_OFFSET = r"\d[T ]\d.*(Z|[+-]\d\d(:?\d\d)?)$"
 
 
-def family_of(dtype: Any, column: Column, *, coerce: bool) -> Family:
-    """The kind of value a dtype asks for. Width is no fault: float32 and decimals are floats too."""
-    kinds: list[tuple[Any, Family]] = [
-        (dtypes.Bool, "boolean"),
-        (dtypes.Int, "whole"),
-        ((dtypes.Float, dtypes.Decimal), "number"),
-        (dtypes.String, "text"),
-        (dtypes.Timestamp, "time"),
-        (dtypes.Date, "date"),
-    ]
-    family = next((family for kind, family in kinds if isinstance(dtype, kind)), None)
-    if family is None:
-        return "number" if column.has_text and column.holds_numbers else "other"
-
-    def fits(kind: pa.DataType) -> bool:
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        if is_text(kind) or column.untyped:
-            return True  # judged cell by cell
-        if family in ("time", "date"):
-            return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
-        is_boolean = pa.types.is_boolean(kind)
-        if family == "text":
-            return coerce
-        return (is_boolean if family == "boolean" else is_number(kind)) or (coerce and (is_boolean or is_number(kind)))
-
-    for kind in column.types:
-        if not fits(kind):
-            raise PCAError(f"Column {column.name!r} holds {kind}, but the contract asks for {dtype}.")
-    return family
-
-
-def typed_cells(batch: Batch, field: pa.Field, family: Family, dtype: Any, verdict: Verdict) -> tuple[pa.Array, Any]:
-    """The column, null where a cell is not of the family; and a mask of such cells, or None."""
-    name = field.name
-    found: Verdict = {}
+def typed_cells(batch: Batch, view: View, missing: MissingValues, unfit: Verdict) -> pa.Array:
+    """The column, null where a cell is missing or is not of the view's family. Those that are not go in `unfit`."""
+    field, family = view.field, view.family
     if family in ("number", "whole"):
-        values = _numbers(numbers_of(batch, name, found), field, family, dtype, found)
-    elif family == "other":
-        values = batch.conformed(field)
-    elif family == "text":
-        values = batch.conformed(field.with_type(pa.large_string()))
+        values = _numbers(numbers_of(batch, field.name, unfit, missing), field, family, view.dtype, unfit)
+        return values.cast(pa.float32(), safe=False) if family == "number" and view.is_float32 else values
+    if _is_written_decimal(view):
+        return numbers_of(batch, field.name, unfit, missing)
+    if family == "text" or (family == "pandera" and view.wants_text and is_text(batch.column(field.name).type)):
+        is_category = pa.types.is_dictionary(field.type) and family == "pandera"
+        return without_missing(batch.conformed(field if is_category else field.with_type(pa.large_string())), missing)
+    if family in ("other", "pandera"):
+        return without_missing(batch.conformed(field), missing)
+
+    cells = without_missing(batch.column(field.name), missing)
+    if family == "boolean":
+        values, problem = _booleans(cells), "is not true or false"
     else:
-        cells = batch.column(name)
-        values = _booleans(cells) if family == "boolean" else _times(cells, family, getattr(dtype, "tz", None))
-        unread = mask(values.is_null()) & ~mask(cells.is_null(nan_is_null=True))
-        note(found, Failure(name, "is not true or false" if family == "boolean" else "is not an ISO date"), unread)
-    for failure, rows in found.items():
-        note(verdict, failure, rows)
-    return values, np.logical_or.reduce(list(found.values())) if found else None
+        values, problem = _times(cells, family, getattr(view.dtype, "tz", None)), "is not an ISO date"
+    note(unfit, Failure(field.name, problem), mask(values.is_null()) & ~mask(cells.is_null(nan_is_null=True)))
+    return values
 
 
-def as_series(values: pa.Array | pa.ChunkedArray, name: str, family: Family) -> pd.Series:
-    exact = pa.types.is_integer(values.type) and values.null_count
-    if exact and family != "whole":  # floats, as pandas has them, unless that would round
-        exact = any(abs(bound or 0) > 2**53 for bound in pc.min_max(values).as_py().values())
-    nullable = {pa.uint64(): pd.UInt64Dtype()}.get(values.type, pd.Int64Dtype())
-    return values.to_pandas(types_mapper=(lambda _: nullable) if exact else None).rename(name)
+def as_series(values: pa.Array | pa.ChunkedArray, view: View) -> pd.Series:
+    """The cells as pandas would hold them, numbered from 0."""
+    kind = values.type
+    if _is_written_decimal(view):
+        numbers = [None if number is None else Decimal(repr(number)) for number in values.to_pylist()]
+        return pd.Series(numbers, dtype=object, name=view.name)
+    if view.family == "pandera" and pa.types.is_nested(kind):  # as lists and dicts, where pandas would give arrays
+        return pd.Series(values.to_pylist(maps_as_pydicts="lossy"), dtype=object, name=view.name)
+    if pa.types.is_dictionary(kind):
+        values = values.cast(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
+    if pa.types.is_integer(kind) and values.null_count:  # floats, as pandas has them, unless that would round
+        is_huge = any(abs(bound or 0) > 2**53 for bound in pc.min_max(values).as_py().values())
+        if view.family == "whole" or is_huge:
+            nullable = pd.UInt64Dtype() if kind == pa.uint64() else pd.Int64Dtype()
+            return values.to_pandas(types_mapper=lambda _: nullable).rename(view.name)
+    return values.to_pandas().rename(view.name)
+
+
+def _is_written_decimal(view: View) -> bool:
+    """Text has no decimal type, so a number that is written there stands for one."""
+    return isinstance(view.dtype, dtypes.Decimal) and view.is_written
 
 
 def _numbers(values: pa.Array, field: pa.Field, family: Family, dtype: Any, found: Verdict) -> pa.Array:
     if family == "number":
-        return values if field.type == values.type == pa.float32() else values.cast(pa.float64(), safe=False)
+        return values.cast(pa.float64(), safe=False)
     wide = pa.uint64() if not dtype.signed and dtype.bit_width == 64 else pa.int64()
     limits = np.iinfo(f"{'' if dtype.signed else 'u'}int{dtype.bit_width}")
     if pa.types.is_decimal(values.type) and values.type.scale:
@@ -111,8 +98,17 @@ def _booleans(cells: pa.Array) -> pa.Array:
 def _times(cells: pa.Array, family: Family, zone: Any) -> pa.Array:
     if not pa.types.is_temporal(cells.type):
         # Only ISO 8601: 01/02/2024 is two different days.
-        times = pd.to_datetime(cells.cast(pa.string()).to_pandas(), errors="coerce", format="ISO8601", utc=True)
-        cells = pa.array(times.dt.as_unit("us").dt.tz_convert(zone))
-    if family == "date":
-        return cells.cast(pa.date32(), safe=False)
-    return cells.cast(pa.timestamp("us")) if pa.types.is_date(cells.type) else cells
+        cells = _iso_times(cells.cast(pa.string()), zone)
+    return cells.cast(pa.date32(), safe=False) if family == "date" else cells
+
+
+def _iso_times(text: pa.Array, zone: Any) -> pa.Array:
+    """A time with no offset is one of the zone's own clock."""
+    times = pd.to_datetime(text.to_pandas(), errors="coerce", format="ISO8601", utc=True).dt.as_unit("us")
+    converted = times.dt.tz_convert(zone)
+    if zone is None:
+        return pa.array(converted)
+    has_offset = mask(pc.match_substring_regex(text, _HAS_OFFSET).fill_null(False))
+    # Of the hour that a clock goes through twice either reading is a valid time. The hour it skips has none.
+    local = times.dt.tz_localize(None).dt.tz_localize(zone, ambiguous=np.ones(len(times), bool), nonexistent="NaT")
+    return pa.array(converted.where(has_offset, local))

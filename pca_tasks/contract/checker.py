@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from pca_tasks.contract import MISSING, Failure, Verdict, note
+from pca_tasks.contract import MISSING, Failure, Rejects, Verdict, note
 from pca_tasks.contract.layout import Layout, numbers_of
 from pca_tasks.core import Array
 from pca_tasks.core.moments import bounds
@@ -34,7 +34,21 @@ class Checked:
         """z, with gaps filled. It takes the place of x."""
         return scaler.apply(scaler.fill(self.x, overwrite=True) if self.has_gaps else self.x, overwrite=True)
 
-    def counts(self) -> Counter[Failure]:
+    def _only_gappy(self, layout: Layout) -> int:
+        """How many rows were rejected for nothing but gaps in their features."""
+        gaps = [rows for failure, rows in self.verdict.items() if layout.is_gap(failure)]
+        if not gaps:
+            return 0
+        others = [rows for failure, rows in self.verdict.items() if not layout.is_gap(failure)]
+        return int((np.logical_or.reduce(gaps) & ~np.logical_or.reduce(others, initial=False)).sum())
+
+    def rejects(self, layout: Layout) -> Rejects:
+        if self.good is None:
+            return Rejects()
+        dropped = self._only_gappy(layout) if layout.drops_gaps else 0
+        return Rejects(len(self.good) - len(self.x), self._counts(), dropped)
+
+    def _counts(self) -> Counter[Failure]:
         return Counter({failure: int(rows.sum()) for failure, rows in self.verdict.items()})
 
 
@@ -70,6 +84,7 @@ class Checker:
     def check_matrix(self, x: Array) -> Checked:
         """The same check on features that are numbers already."""
         verdict: Verdict = {}
+        x = self.layout.missing.blanked(x)
         has_gaps = not _is_finite(x) and self._check_cells(x, *bounds(x), verdict)
         return self._passing(x, None, verdict, None, has_gaps)
 
@@ -99,7 +114,7 @@ class Checker:
     def _weights(self, batch: Batch, verdict: Verdict) -> Array | None:
         if self.weights is None:
             return None
-        column = numbers_of(batch, self.weights, verdict).cast(pa.float64(), safe=False)
+        column = numbers_of(batch, self.weights, verdict, self.layout.missing).cast(pa.float64(), safe=False)
         weights = column.to_numpy(zero_copy_only=False)
         note(verdict, Failure(self.weights, "is not a weight of 0 or more"), ~((weights >= 0) & (weights < np.inf)))
         return weights

@@ -12,6 +12,7 @@ from pca_tasks.contract import MISSING, NOT_A_NUMBER, Failure, Verdict, note
 from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
 from pca_tasks.sources.columns import is_list
+from pca_tasks.sources.missing import NO_MORE, MissingValues
 from pca_tasks.sources.numbers import is_number, is_text, parse_numbers
 from pca_tasks.sources.splits import Batch
 
@@ -27,6 +28,7 @@ class Analysed:
     name: str
     length: int | None = None
     levels: tuple[str, ...] | None = None
+    true_or_false: bool = False  # a number that the training data held as a boolean
 
     @property
     def is_scalar(self) -> bool:
@@ -54,10 +56,20 @@ class Layout:
     normalize: bool = False
     fills_gaps: bool = False
     float32: bool = False  # only for one vector column
+    drops_gaps: bool = False  # rows with gaps are rejected, but do not count against max_rejected
+    na_values: tuple[str | float, ...] = ()
+
+    @cached_property
+    def missing(self) -> MissingValues:
+        return MissingValues.of(self.na_values)
 
     @cached_property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @cached_property
+    def _name_set(self) -> frozenset[str]:
+        return frozenset(self.names)
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -94,6 +106,10 @@ class Layout:
     def dtype(self) -> np.dtype:
         return np.dtype(np.float32 if self.float32 else np.float64)
 
+    def is_gap(self, failure: Failure) -> bool:
+        """Whether this is a missing cell of a feature."""
+        return failure.problem == MISSING and failure.column in self._name_set
+
     def renamed(self, names: Mapping[str, str]) -> "Layout":
         if all(name == other for name, other in names.items()):
             return self
@@ -109,49 +125,67 @@ class Layout:
         The matrix is ours to overwrite if it is writeable; otherwise it is a view of the batch.
         """
         verdict: Verdict = {}
+        missing = self.missing
         if self.is_one_vector:
-            return _vectors(batch, self.columns[0], self.dtype, verdict), verdict
+            return missing.blanked(_vectors(batch, self.columns[0], self.dtype, verdict)), verdict
         if self.all_scalars:
             if batch.data.schema.equals(self._plain_schema):  # the usual case, with no look at each column
-                return _tensor(batch.data), verdict
-            return _scalars(batch, self.names, verdict), verdict
+                return missing.blanked(_tensor(batch.data)), verdict
+            return _scalars(batch, self.names, verdict, missing), verdict
         x = np.empty((len(batch), len(self.features)), order="F")
         scalars = [i for i, column in enumerate(self.columns) if column.is_scalar]
         if scalars:
             positions = [self.spans[i].start for i in scalars]
-            x[:, positions] = _scalars(batch, [self.names[i] for i in scalars], verdict)
+            x[:, positions] = _scalars(batch, [self.names[i] for i in scalars], verdict, missing)
         for column, span in zip(self.columns, self.spans, strict=True):
             if column.length is not None:
-                x[:, span] = _vectors(batch, column, x.dtype, verdict)
+                x[:, span] = missing.blanked(_vectors(batch, column, x.dtype, verdict))
             elif column.levels is not None:
-                x[:, span] = _indicators(batch, column)
+                x[:, span] = _indicators(batch, column, missing)
         return x, verdict
 
 
-def numbers_of(batch: Batch, name: str, verdict: Verdict) -> pa.Array:
+def numbers_of(batch: Batch, name: str, verdict: Verdict, missing: MissingValues = NO_MORE) -> pa.Array:
     """A column in a numeric type, null where a cell is missing or no number."""
     column = batch.column(name)
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if is_number(column.type):
-        return column
-    if is_text(column.type):
-        values, is_word, _ = parse_numbers(column, batch.decimal)
-        if is_word is not None:
-            note(verdict, Failure(name, NOT_A_NUMBER), mask(is_word))
-        return values
     if pa.types.is_boolean(column.type) or pa.types.is_null(column.type):
         return column.cast(_FLOAT64)
-    raise PCAError(f"Column {name!r} of {batch.origin.name} holds {column.type}, not numbers.")
+    if is_text(column.type):
+        column, is_word, _ = parse_numbers(column, batch.origin.marks.get(name), missing)
+        if is_word is not None:
+            note(verdict, Failure(name, NOT_A_NUMBER), mask(is_word))
+    elif not is_number(column.type):
+        raise PCAError(f"Column {name!r} of {batch.origin.name} holds {column.type}, not numbers.")
+    return without_missing(column, missing)
 
 
-def levels_of(batch: Batch, name: str) -> pa.Array:
+def floats_of(batch: Batch, name: str) -> Array:
+    """A column's numbers, with NaN for its other cells."""
+    return numbers_of(batch, name, {}).cast(_FLOAT64, safe=False).to_numpy(zero_copy_only=False)
+
+
+def without_missing(cells: pa.Array, missing: MissingValues) -> pa.Array:
+    """Numbers or text, null where `na_values` says that a cell is missing."""
+    if missing.numbers and is_number(cells.type):
+        floats = cells.cast(_FLOAT64, safe=False).to_numpy(zero_copy_only=False)
+        is_missing = np.isin(floats, missing.as_floats)
+    elif missing and is_text(cells.type):
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(cells.cast(pa.large_string())))
+        is_missing = mask(pc.is_in(text, pa.array(missing.as_text, text.type)))
+    else:
+        return cells
+    return cells.take(pa.array(np.arange(len(cells)), mask=is_missing)) if is_missing.any() else cells
+
+
+def levels_of(batch: Batch, name: str, missing: MissingValues) -> pa.Array:
     """A categorical column as text, null where a cell is missing."""
     column = batch.column(name)
     try:
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
-        return column.cast(pa.large_string())
+        return without_missing(column.cast(pa.large_string()), missing)
     except pa.ArrowException:
         raise PCAError(f"Column {name!r} holds {column.type}, which cannot be categorical.") from None
 
@@ -160,19 +194,19 @@ def mask(flags: pa.Array) -> Array:
     return flags.to_numpy(zero_copy_only=False)
 
 
-def _scalars(batch: Batch, names: list[str], verdict: Verdict) -> Array:
+def _scalars(batch: Batch, names: list[str], verdict: Verdict, missing: MissingValues) -> Array:
     if (matrix := batch.unpacked(names)) is not None:
-        return matrix.astype(np.float64, copy=False)
+        return missing.blanked(matrix.astype(np.float64, copy=False))
     data = batch.data
     held = data.schema.names
     if held != names:
         data = data.select(names) if set(held).issuperset(names) else None
     if data is None or not {kind.id for kind in data.schema.types} <= _FLOATS:
-        columns = [numbers_of(batch, name, verdict) for name in names]
+        columns = [numbers_of(batch, name, verdict, missing) for name in names]
         # Unchecked, since whole numbers past 2**53 are features like any other, to a float's precision.
         columns = [c if c.type == _FLOAT64 else c.cast(_FLOAT64, safe=False) for c in columns]
         data = pa.RecordBatch.from_arrays(columns, names=names)
-    return _tensor(data)
+    return missing.blanked(_tensor(data))
 
 
 def _tensor(data: pa.RecordBatch) -> Array:
@@ -198,9 +232,9 @@ def _vectors(batch: Batch, vector: Analysed, dtype: np.dtype, verdict: Verdict) 
     return x
 
 
-def _indicators(batch: Batch, column: Analysed) -> Array:
+def _indicators(batch: Batch, column: Analysed, missing: MissingValues) -> Array:
     """One 1 a row. A level that the fit never saw is none of the known ones: all 0."""
-    text = levels_of(batch, column.name)
+    text = levels_of(batch, column.name, missing)
     levels = pa.array(column.levels, text.type)
     found = (
         pc.index_in(pc.ascii_lower(text), pc.ascii_lower(levels)) if column.is_boolean else pc.index_in(text, levels)

@@ -1,32 +1,24 @@
-"""A pandera schema from each form that a contract can take, and the part of it that a model can store."""
+"""A pandera schema from each form that a contract can take."""
 
-import copy
 import importlib
 import inspect
-import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pandera.pandas as pandera
-from pandera.api.function_dispatch import Dispatcher
 from pandera.errors import SchemaDefinitionError, SchemaInitError
-from pandera.io.pandas_io import deserialize_schema, serialize_schema
+from pandera.io.pandas_io import deserialize_schema
 
+from pca_tasks.contract.checks import BUILT_IN_CHECKS
 from pca_tasks.errors import PCAError, suggestion
 from pca_tasks.sources.documents import read_document
+from pca_tasks.sources.exclusion import Needs
 from pca_tasks.sources.location import Location
 
-# pandera's own checks that judge each row alone.
-ROW_CHECKS = {
-    *("equal_to", "not_equal_to", "greater_than", "greater_than_or_equal_to", "less_than"),
-    *("less_than_or_equal_to", "in_range", "isin", "notin"),
-    *("str_matches", "str_contains", "str_startswith", "str_endswith", "str_length"),
-}
-_STORABLE_CHECKS = {*ROW_CHECKS, "unique_values_eq"}
-_FILE_CHECKS = {*_STORABLE_CHECKS, "eq", "ne", "gt", "ge", "lt", "le", "between"}
+_FILE_CHECKS = {*BUILT_IN_CHECKS, "eq", "ne", "gt", "ge", "lt", "le", "between"}
 _CHECK_OPTIONS = {
     "check_name",
     "ignore_na",
@@ -47,11 +39,12 @@ _COLUMN_KEYS = {
     "name",
     "default",
     "report_duplicates",
+    "on_missing",
 }
 _SCHEMA_KEYS = {
     *("schema_type", "version", "api", "dataframe_library", "name", "title", "description", "metadata"),
     *("columns", "checks", "index", "multiindex", "dtype", "coerce", "strict", "ordered", "unique"),
-    *("report_duplicates", "unique_column_names", "add_missing_columns", "drop_invalid_rows"),
+    *("report_duplicates", "unique_column_names", "add_missing_columns", "drop_invalid_rows", "on_missing_columns"),
 }
 
 
@@ -94,52 +87,24 @@ def _unshared(value: Any) -> Any:
     return [_unshared(item) for item in value] if isinstance(value, list) else value
 
 
-def builtin_name(check: pandera.Check) -> str | None:
-    """Which of pandera's own checks this is, whatever the user called it."""
-    function = check._check_fn
-    is_builtin = isinstance(function, Dispatcher) and check.groupby is None
-    return function.__name__ if is_builtin and function.__name__ in _STORABLE_CHECKS else None
+def index_levels(schema: pandera.DataFrameSchema) -> list[Any]:
+    if schema.index is None:
+        return []
+    return list(getattr(schema.index, "indexes", [schema.index]))
 
 
-def categories_check(column: Any) -> list[pandera.Check]:
-    categories = getattr(column.dtype, "categories", None)
-    return [] if categories is None else [pandera.Check.isin(list(categories))]
-
-
-def stored_form(schema: pandera.DataFrameSchema) -> dict[str, Any]:
-    """The declarative part as JSON, and the names of the checks that are code."""
-    plain, custom = copy.deepcopy(schema), []
-    for part in _parts(plain):
-        storable = []
-        for check in [*part.checks, *categories_check(part)]:
-            if name := builtin_name(check):
-                check = copy.copy(check)
-                check.name = name  # pandera finds a check again by its name
-                storable.append(check)
-            else:
-                custom.append(str(check.name))
-        part.checks = storable
-    try:
-        document = json.loads(json.dumps(serialize_schema(plain), allow_nan=False, default=_plain_value))
-        from_document(document, "")
-    except (TypeError, ValueError, PCAError):
-        return {"declared": None, "custom": [*custom, "values that JSON cannot hold"]}
-    return {"declared": document, "custom": custom}
-
-
-def _plain_value(value: Any) -> Any:
-    if isinstance(value, pandera.DataType):
-        return str(value)
-    if type(value).__module__ == "numpy":
-        return value.tolist()
-    raise TypeError
-
-
-def _parts(schema: pandera.DataFrameSchema) -> Iterator[Any]:
-    yield schema
-    yield from schema.columns.values()
-    if schema.index is not None:
-        yield from getattr(schema.index, "indexes", [schema.index])
+def needs_of(schema: pandera.DataFrameSchema) -> Needs:
+    """The columns whose cells the contract reads."""
+    parts = [*schema.columns.values(), *index_levels(schema)]
+    groups = any(check.groupby is not None for part in parts for check in part.checks)
+    if schema.checks or schema.dtype is not None or groups:
+        return Needs(patterns=("",))
+    names = [name for name, part in schema.columns.items() if not part.regex]
+    names += [level.name for level in index_levels(schema)]
+    for item in schema.unique or ():
+        names += item if isinstance(item, list) else [item]
+    patterns = [str(name) for name, part in schema.columns.items() if part.regex]
+    return Needs(tuple(map(str, names)), (*patterns, r"index$|__index_level_"))
 
 
 def _import(reference: str) -> Any:

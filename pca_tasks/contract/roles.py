@@ -1,19 +1,21 @@
 """Gives each column its role, and the reason for it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pca_tasks.contract.layout import Analysed, Layout, numbers_of
-from pca_tasks.errors import PCAError, quoted, suggestion
+from pca_tasks.contract.counters import counting_columns
+from pca_tasks.contract.layout import Analysed, Layout, floats_of
+from pca_tasks.errors import PCAError, quoted
 from pca_tasks.settings import Settings
 from pca_tasks.sources import MAX_COLUMNS
-from pca_tasks.sources.columns import Column, is_list, match_names
+from pca_tasks.sources.columns import Column, is_list, match_names, select_columns
 from pca_tasks.sources.dataset import Dataset
+from pca_tasks.sources.exclusion import Exclusion
+from pca_tasks.sources.identifiers import are_whole, could_be_dates, is_named_like_a_date, is_named_like_an_id
 from pca_tasks.sources.numbers import is_number
 
 
@@ -33,13 +35,13 @@ def fit_roles(
 ) -> Roles:
     """Roles for a fit. The contract calls `as_text` text and filters `dropped` out; `empty` has no values."""
     columns = dataset.columns
-    excluded = {*_select(settings.exclude, columns, "exclude"), *dropped}
-    kept = None if settings.keep is None else _select(settings.keep, columns, "keep")
-    categorical = _select(settings.categorical, columns, "categorical")
-    weights = _select([settings.weights] if settings.weights else None, columns, "weights")
+    excluded = {*select_columns(settings.exclude, columns, "exclude"), *dropped}
+    kept = None if settings.keep is None else select_columns(settings.keep, columns, "keep")
+    categorical = select_columns(settings.categorical, columns, "categorical")
+    weights = select_columns([settings.weights] if settings.weights else None, columns, "weights")
     if len(weights) > 1:
         raise PCAError(f"weights must name one column, but matches {quoted(weights)}.")
-    named = _select(settings.features, columns, "features")
+    named = select_columns(settings.features, columns, "features")
 
     reasons = {}
     for name, column in columns.items():
@@ -62,6 +64,9 @@ def fit_roles(
             reasons[name] = "text, by the contract"
         elif reason := _why_not_a_feature(column, dataset, by_glob=name in named):
             reasons[name] = reason
+    unnamed = [columns[name] for name in columns if not any(name in given for given in (reasons, named, categorical))]
+    reasons |= dict.fromkeys(counting_columns(dataset, unnamed), "counts the rows")
+    reasons = {name: reasons[name] for name in columns if name in reasons}
 
     chosen = [name for name in dict.fromkeys([*named, *columns]) if name not in reasons]
     if not chosen:
@@ -75,7 +80,9 @@ def fit_roles(
     analysed = tuple(
         Analysed(name, levels=()) if name in categorical else _as_feature(columns[name], dataset) for name in chosen
     )
-    layout = Layout(analysed, settings.normalize, settings.missing == "mean")
+    layout = _with_gaps_as(settings, Layout(analysed, settings.normalize))
+    if settings.features is None:
+        _refuse_long_table(layout, reasons, dataset)
     if len(layout.features) > MAX_COLUMNS:
         raise PCAError(f"{dataset.name} has {len(layout.features):,} features, above the limit of {MAX_COLUMNS:,}.")
     layout = replace(layout, float32=layout.is_one_vector and columns[chosen[0]].is_float32)
@@ -88,7 +95,7 @@ def scoring_roles(
     settings: Settings,
     layout: Layout,
     *,
-    excluded_at_fit: Sequence[str],
+    exclusion: Exclusion,
     as_text: Collection[str],
     dropped: Collection[str],
 ) -> Roles:
@@ -98,14 +105,10 @@ def scoring_roles(
     _require_everywhere(layout.names, dataset)
     for name in layout.names:
         _refuse_unclear(columns[name], dataset, "")
-    kept = None if settings.keep is None else _select(settings.keep, columns, "keep")
-    remembered = _select(excluded_at_fit, columns, None).keys() - (kept or {}).keys()
-    excluded = {*_select(settings.exclude, columns, "exclude"), *remembered, *dropped}
-    layout = replace(
-        layout,
-        fills_gaps=layout.fills_gaps if settings.missing is None else settings.missing == "mean",
-        float32=layout.float32 and columns[layout.names[0]].is_float32,
-    )
+    kept = None if settings.keep is None else select_columns(settings.keep, columns, "keep")
+    select_columns(settings.exclude, columns, "exclude")  # each must match
+    excluded = {*exclusion.among(columns), *dropped}
+    layout = replace(_with_gaps_as(settings, layout), float32=layout.float32 and columns[layout.names[0]].is_float32)
     if layout.fills_gaps and layout.normalize:
         raise PCAError('This model normalizes whole rows, which rules out missing="mean".')
     analysed = set(layout.names)
@@ -140,21 +143,22 @@ def _roles(
     return Roles(layout, weights, carried, written, tuple(n for n in dataset.columns if n in excluded), reasons)
 
 
-def _select(patterns: Sequence[str] | None, names: Collection[str], option: str | None) -> dict[str, bool]:
-    """The columns that names and globs select, in their order; True for those that are named outright."""
-    found = match_names(patterns or (), names)
-    selected: dict[str, bool] = {}
-    for pattern in patterns or ():
-        if pattern in found:
-            selected[found[pattern]] = True
-            continue
-        matches = [name for name in names if fnmatchcase(name, pattern)]
-        if not matches and option:
-            hint = suggestion(pattern, names) or f" The columns are {quoted(names, 8)}."
-            raise PCAError(f"{option} names {pattern!r}, but no column matches.{hint}")
-        for name in matches:
-            selected.setdefault(name, False)
-    return selected
+def _with_gaps_as(settings: Settings, layout: Layout) -> Layout:
+    """The layout with what the settings say of missing cells. What they leave unset stays."""
+    if settings.missing is not None:
+        layout = replace(layout, fills_gaps=settings.missing == "mean", drops_gaps=settings.missing == "drop")
+    return replace(layout, na_values=tuple(dict.fromkeys([*layout.na_values, *(settings.na_values or ())])))
+
+
+def _refuse_long_table(layout: Layout, reasons: dict[str, str], dataset: Dataset) -> None:
+    """One feature always keeps all of its variance. Beside labels, that is rarely what was meant."""
+    labels = [name for name, reason in reasons.items() if reason not in ("excluded", "in keep", "row weights")]
+    if labels and len(layout.columns) == 1 and layout.all_scalars:
+        raise PCAError(
+            f"{dataset.name} has only one feature, {layout.names[0]!r}, beside {quoted(labels)}. If it is a long "
+            "table, with a row for each tag or sensor, pivot it so that each has a column. To analyse this one "
+            f"column, set features={layout.names[0]!r}."
+        )
 
 
 def _why_not_a_feature(column: Column, dataset: Dataset, *, by_glob: bool) -> str | None:
@@ -167,7 +171,7 @@ def _why_not_a_feature(column: Column, dataset: Dataset, *, by_glob: bool) -> st
         return None if _usual_length(column, dataset) else "no values"
     _refuse_unclear(column, dataset, " If it is no feature, list it in keep or exclude.")
     if column.holds_numbers:
-        return "identifier" if not by_glob and _is_identifier(column, dataset) else None
+        return None if by_glob else _why_only_a_label(column, dataset)
     partly = [kind for kind in column.types if is_number(kind.value_type if is_list(kind) else kind)]
     if partly and not column.untyped:
         other = next(kind for kind in column.types if kind != partly[0])
@@ -185,21 +189,27 @@ def _why_not_a_feature(column: Column, dataset: Dataset, *, by_glob: bool) -> st
     return "boolean" if pa.types.is_boolean(kind) else "date or time" if pa.types.is_temporal(kind) else "not numeric"
 
 
-def _is_identifier(column: Column, dataset: Dataset) -> bool:
-    if not column.named_like_an_id:
-        return False
-    if all(map(pa.types.is_integer, column.types)):
-        return True
+def _why_only_a_label(column: Column, dataset: Dataset) -> str | None:
+    """A name raises the doubt, and the values must bear it out."""
+    if column.name == "Unnamed: 0":  # where pandas and R write their row labels
+        return "identifier"
+    if is_named_like_an_id(column.name):
+        reason, fits = "identifier", are_whole
+    elif is_named_like_a_date(column.name):
+        reason, fits = "date or time, as a number", could_be_dates
+    else:
+        return None
     # pandas stores whole numbers as floats once one of them is missing.
-    values = numbers_of(dataset.head([column.name]), column.name, {}).cast(pa.float64(), safe=False)
-    return not pc.any(pc.greater(values, pc.floor(values))).as_py()
+    if all(map(pa.types.is_integer, column.types)) or fits(floats_of(dataset.head([column.name]), column.name)):
+        return reason
+    return None
 
 
 def _refuse_unclear(column: Column, dataset: Dataset, way_out: str) -> None:
     tally = column.tally
     if tally.unclear and 2 * tally.unclear + tally.numbers >= tally.words:
         raise PCAError(
-            f"Column {column.name!r} of {dataset.name} has numbers such as 1,234, where the comma may mark "
+            f"Column {column.name!r} of {dataset.name} has numbers such as 1,234 or 1.234, where the mark may be for "
             f'decimals or thousands. Set decimal to "," or ".".{way_out}'
         )
     if 2 * tally.symbols > tally.numbers + tally.words:
@@ -228,18 +238,17 @@ def _as_feature(column: Column, dataset: Dataset) -> Analysed:
             f"Column {column.name!r} of {dataset.name} holds text, not numbers. "
             "To analyse it as a category, list it in categorical."
         )
-    return Analysed(column.name)
+    return Analysed(column.name, true_or_false=column.types == [pa.bool_()])
 
 
 def _usual_length(column: Column, dataset: Dataset) -> int | None:
     if len(column.types) == 1 and pa.types.is_fixed_size_list(column.type) and column.type.list_size:
         return column.type.list_size
-    for piece in (piece for item in reversed(dataset.inputs) for piece in dataset.pieces([item])):
-        for batch in piece.batches([column.name], 256):
-            vectors = batch.column(column.name)
-            lengths = Counter(filter(None, pc.list_value_length(vectors).to_pylist() if is_list(vectors.type) else ()))
-            if lengths:
-                return lengths.most_common(1)[0][0]
+    for batch in dataset.batches([column.name], reversed(dataset.inputs), 256):
+        vectors = batch.column(column.name)
+        lengths = Counter(filter(None, pc.list_value_length(vectors).to_pylist() if is_list(vectors.type) else ()))
+        if lengths:
+            return lengths.most_common(1)[0][0]
     return None
 
 

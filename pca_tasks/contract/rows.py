@@ -1,7 +1,7 @@
 """Rows that a caller hands to a model in memory, and the answer in the caller's own kind of table."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,8 +17,9 @@ from pca_tasks.errors import PCAError
 from pca_tasks.executors.cores import granted_cores
 from pca_tasks.executors.threads import Threads
 from pca_tasks.sources.columns import Column
-from pca_tasks.sources.splits import Batch, Origin, Reading, Span
+from pca_tasks.sources.splits import Batch, Origin, Span
 from pca_tasks.sources.tables import Frame, as_frame, as_matrix, is_instance
+from pca_tasks.sources.units import Reading
 
 _FEW_ROWS = 10_000  # above this, a frame is converted a batch at a time
 
@@ -68,7 +69,15 @@ class Rows:
             return pd.DataFrame(values, self.index, labels.view(), copy=False)
         if self._frame is None:
             return values
-        table = pa.table(dict(zip(labels, values.T, strict=True)))
+        return self.table(dict(zip(labels, values.T, strict=True)))
+
+    def table(self, columns: Mapping[str, Array | pa.Array]) -> Any:
+        """These columns in the caller's kind of table; in pandas where the caller gave an array."""
+        table = pa.table(columns)
+        if self.index is not None:
+            return table.to_pandas().set_axis(self.index)
+        if self._frame is None:
+            return table.to_pandas()
         return sys.modules["polars"].from_arrow(table) if is_instance(self._given, "polars", "DataFrame") else table
 
     def _open_table(self, x: Any, layout: Layout) -> tuple[Layout, bool]:

@@ -63,6 +63,12 @@ class Moments:
         matrices = {name: getattr(self, name) for name in ("cross", "sums", "pairs")}
         return replace(self, **vectors, **{name: m[square] for name, m in matrices.items() if m is not None})
 
+    def flattened(self, columns: Array) -> "Moments":
+        """The moments with the columns in this mask held at their means."""
+        kept = ~columns if self.diagonal else np.outer(~columns, ~columns)
+        low, high = np.where(columns, self.mean, self.low), np.where(columns, self.mean, self.high)
+        return replace(self, low=low, high=high, cross=self.cross * kept)
+
     @np.errstate(over="ignore", invalid="ignore")
     def __add__(self, other: "Moments") -> "Moments":
         mine, theirs = self.observed, other.observed

@@ -12,6 +12,7 @@ from pca_tasks.errors import PCAError, quoted
 
 _ROUNDING = 4 * np.finfo(np.float64).eps
 _SMALLEST_SQUARE = 1e-300
+_SMALLEST_FLOAT32_RANGE = 1e-15  # typical squares within it are near the end of float32, at 1e-38
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,15 @@ def is_constant(moments: Moments) -> Array:
     """Which columns vary by no more than rounding, judged against their own size."""
     size = np.fmax(np.abs(moments.low), np.abs(moments.high))
     return ~(moments.high - moments.low > _ROUNDING * size)
+
+
+def lost_in_float32(moments: Moments) -> Array:
+    """Which dimensions of a vector vary too little to square, and are lost in rounding beside the others anyway.
+
+    Embedding models have such dead dimensions: all-MiniLM-L6-v2 has two near 1e-33.
+    """
+    ranges = np.nan_to_num(moments.high - moments.low)
+    return (ranges > 0) & (ranges < _SMALLEST_FLOAT32_RANGE) & (ranges < np.finfo(np.float32).eps * ranges.max())
 
 
 def check_magnitudes(moments: Moments, features: Sequence[str]) -> None:

@@ -10,16 +10,37 @@ from pathlib import Path
 
 from threadpoolctl import LibController, ThreadpoolController
 
+_V1_FILES = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
 
-def granted_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores this process may run on, capped by its container's CPU quota."""
+
+def granted_cores(cgroup: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The cores this process may run on, capped by the CPU quota of its control group and of each above that."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, v1
-        with suppress(OSError, ValueError):  # no such file, or "max"
-            quota, period = map(int, " ".join((cgroup / name).read_text() for name in files).split())
-            if quota > 0:
-                return min(cores, math.ceil(quota / period))
-    return cores
+    own_v2, own_v1 = _own_groups(membership)
+    quotas = [_quota(cgroup / group, ["cpu.max"]) for group in (own_v2, *own_v2.parents)]
+    quotas += [_quota(cgroup / "cpu" / group, _V1_FILES) for group in (own_v1, *own_v1.parents)]
+    return min([cores, *filter(None, quotas)])
+
+
+def _own_groups(membership: Path) -> tuple[Path, Path]:
+    """This process's group below the root: in cgroup v2, and for the CPU in v1."""
+    v2 = v1 = Path()
+    with suppress(OSError, ValueError):
+        for line in membership.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers:
+                v2 = Path(group.lstrip("/"))
+            elif "cpu" in controllers.split(","):
+                v1 = Path(group.lstrip("/"))
+    return v2, v1
+
+
+def _quota(folder: Path, files: list[str]) -> int | None:
+    with suppress(OSError, ValueError):  # no such file, or "max"
+        quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
+        if quota > 0:
+            return math.ceil(quota / period)
+    return None
 
 
 class _Blas:

@@ -1,7 +1,9 @@
 """The same work on a Dask cluster. Results are merged on the workers, in a tree."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import reduce
@@ -12,6 +14,8 @@ from pca_tasks.executors import R, T
 from pca_tasks.executors.cores import blas_threads
 
 _FAN_IN = 8
+_POLL_SECONDS, _FETCH_SECONDS = 2, 25
+NO_WORKER_SECONDS = 90  # time for a nanny, or a cluster that scales, to bring one up
 
 # Set by the orchestration layer, to a way of getting the client of a flow's DaskTaskRunner.
 handed_client: ContextVar[Callable[[], Any] | None] = ContextVar("handed_client", default=None)
@@ -31,9 +35,9 @@ class Dask:
             for item in items:
                 pending.append(self._client.submit(_call, job, item, pure=False))
                 if len(pending) >= 4 * self.workers:
-                    yield _result(pending.popleft())
+                    yield self._result(pending.popleft())
             while pending:
-                yield _result(pending.popleft())
+                yield self._result(pending.popleft())
         finally:
             self._client.cancel(list(pending))
 
@@ -51,11 +55,42 @@ class Dask:
         while len(level) > 1:
             level = [self._merge(merge, level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
         for group in groups:
-            if firsts.popleft().exception():  # waits, and fetches no result
+            if self._finished(firsts.popleft()).status != "finished":
                 break
             for item in group:
                 done(item)
-        return _result(level[0])
+        return self._result(level[0])
+
+    def _finished(self, future: Any) -> Any:
+        """The future, once it is done. No result is fetched. Dask alone would wait for a worker for ever."""
+        last_seen = time.monotonic()
+        while not future.done():
+            with suppress(TimeoutError, CancelledError):
+                future.exception(timeout=_POLL_SECONDS)
+            if future.done() or self._has_workers():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > NO_WORKER_SECONDS:
+                raise PCAError(f"The Dask cluster has had no worker for {NO_WORKER_SECONDS} seconds. Check their logs.")
+        return future
+
+    def _has_workers(self) -> bool:
+        try:
+            return bool(self._client.nthreads())
+        except (OSError, AttributeError):  # the scheduler is gone too
+            return False
+
+    def _result(self, future: Any) -> Any:
+        from distributed import KilledWorker
+
+        try:
+            while self._finished(future).status == "finished":
+                with suppress(TimeoutError):  # the worker that held the result may have died since
+                    return future.result(timeout=_FETCH_SECONDS)
+            return future.result()
+        except KilledWorker:
+            raise PCAError("Dask workers keep dying on one split. Check their logs and their memory.") from None
+        except CancelledError:
+            raise PCAError("The Dask scheduler went away, or cancelled the work. Check its logs.") from None
 
     def _send(self, function: Callable[..., Any]) -> Any:
         # As a task, not scattered data: the scheduler can then rebuild it when a worker dies.
@@ -99,12 +134,3 @@ def _connect(distributed: Any, address: str | None, workers: int) -> AbstractCon
 def _call(job: _Job, item: Any) -> Any:
     with blas_threads(1):
         return job.function(item)
-
-
-def _result(future: Any) -> Any:
-    from distributed import KilledWorker
-
-    try:
-        return future.result()
-    except KilledWorker:
-        raise PCAError("Dask workers keep dying on one split. Check their logs and their memory.") from None

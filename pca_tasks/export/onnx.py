@@ -41,6 +41,8 @@ def to_onnx(fitted: Fitted, layout: Layout) -> bytes:
     scaler, basis, add = fitted.scaler, fitted.basis, _Graph()
     kind = helper.np_dtype_to_tensor_dtype(layout.dtype)
     x = add("Cast", "features", to=_DOUBLE)
+    for number in layout.missing.as_floats:
+        x = add("Where", add("Equal", x, np.float64(number)), np.float64("nan"), x)
     if layout.fills_gaps:
         absent = add("IsNaN", x)
         seen = add.row_sums(add("Cast", add("Not", absent), to=_DOUBLE))

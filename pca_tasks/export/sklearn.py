@@ -16,7 +16,8 @@ class FittedPCA(TransformerMixin, BaseEstimator):
         self.components_ = model.components
         self.explained_variance_ = model.explained_variance
         self.explained_variance_ratio_ = model.explained_variance_ratio
-        self.n_components_, self.n_features_in_ = model.components.shape
+        self.n_components_ = model.n_components
+        self.n_features_in_ = len(columns)  # a vector or a categorical column is one, however many features it gives
         self.feature_names_in_ = np.array(columns, object)
 
     def fit(self, X: Any, y: Any = None) -> Self:

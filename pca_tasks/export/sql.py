@@ -11,6 +11,7 @@ from pca_tasks.contract.layout import NO_LEVEL, Analysed, Layout
 from pca_tasks.core import Array
 from pca_tasks.core.fitted import Fitted
 from pca_tasks.errors import PCAError, quoted
+from pca_tasks.sources.missing import MissingValues
 
 DIALECTS = ("duckdb", "postgres", "sqlite", "snowflake", "bigquery", "spark")
 _DBT_REFERENCE = re.compile(r"""\{\{\s*(ref|source)\([\w\s,.='"-]+\)\s*\}\}""")
@@ -84,7 +85,10 @@ def _inputs(fitted: Fitted, layout: Layout, dialect: str) -> _Inputs:
         cell = exp.Column(this=exp.to_identifier(column.name, quoted=True), table=exp.to_identifier("s"))
         if column.length is not None:
             required.append(_has_length(cell, column, dialect))
-        for raw, mean in zip(_cells(cell, column, dialect), fitted.scaler.mean[span], strict=True):
+        if dialect == "sqlite" and column.is_scalar and layout.fills_gaps:  # other words reject their row
+            is_gap = f"{cell.sql(dialect)} IS NULL OR {_is_one_of(cell, layout.missing.among_numbers, dialect)}"
+            required.append(f"({is_gap} OR {_as_number(cell, column, layout.missing, dialect)} IS NOT NULL)")
+        for raw, mean in zip(_cells(cell, column, layout.missing, dialect), fitted.scaler.mean[span], strict=True):
             value = f"COALESCE({_without_nan(raw, dialect)}, {_number(mean)})" if layout.fills_gaps else raw
             values.append(value)
             required.append(f"ABS({value}) < {_FINITE}")
@@ -94,21 +98,62 @@ def _inputs(fitted: Fitted, layout: Layout, dialect: str) -> _Inputs:
     return _Inputs(values, _balanced(required, "AND"))
 
 
-def _cells(cell: exp.Column, column: Analysed, dialect: str) -> list[str]:
+def _cells(cell: exp.Column, column: Analysed, missing: MissingValues, dialect: str) -> list[str]:
+    """An expression for each feature of the column, NULL where its cell is missing."""
     if column.levels is not None:
-        text = exp.cast(cell, "text").sql(dialect)
-        fold = "LOWER({})" if column.is_boolean else "{}"
-        tests = [f"{fold.format(text)} = {fold.format(exp.Literal.string(v).sql(dialect))}" for v in column.levels]
-        gaps = ", ".join(f"'{word}'" for word in NO_LEVEL if word not in column.levels)
-        is_level = f"{text} NOT IN ({gaps})" if gaps else f"{text} IS NOT NULL"
-        return [f"(CASE WHEN {test} THEN 1e0 WHEN {is_level} THEN 0e0 END)" for test in tests]
+        return _indicators(cell, column, missing, dialect)
     if column.length is None:
-        return [exp.cast(cell, "double").sql(dialect)]
-    name = cell.sql(dialect)
-    first = 1 if dialect in ("duckdb", "postgres") else 0
-    place = {"bigquery": "[SAFE_OFFSET({})]"}.get(dialect, "[{}]")
-    double = exp.DataType.build("double").sql(dialect)
-    return [f"CAST({name}{place.format(first + i)} AS {double})" for i in range(column.length)]
+        numbers = [_as_number(cell, column, missing, dialect)]
+    else:
+        first = 1 if dialect in ("duckdb", "postgres") else 0
+        place = "[SAFE_OFFSET({})]" if dialect == "bigquery" else "[{}]"
+        double = exp.DataType.build("double").sql(dialect)
+        numbers = [f"CAST({cell.sql(dialect)}{place.format(first + i)} AS {double})" for i in range(column.length)]
+    for number in missing.as_floats:
+        literal = _number(number) if np.isfinite(number) else _infinity(number, dialect)
+        numbers = [f"NULLIF({value}, {literal})" for value in numbers]
+    return numbers
+
+
+def _as_number(cell: exp.Column, column: Analysed, missing: MissingValues, dialect: str) -> str:
+    name, text = cell.sql(dialect), exp.cast(cell, "text")
+    cases, number = [], exp.cast(cell, "double").sql(dialect)
+    if column.true_or_false:  # PostgreSQL and BigQuery cast no boolean to a float
+        cases += [f"WHEN LOWER({text.sql(dialect)}) = '{word}' THEN {n}e0" for n, word in enumerate(("false", "true"))]
+        number = exp.cast(text, "double").sql(dialect)
+    if dialect == "sqlite":
+        # It casts any text to a number, 0 for want of digits. Only text that is a number equals its own cast.
+        return f"(CASE {' '.join([*cases, f'WHEN CAST({name} AS NUMERIC) = {name} THEN {number}'])} END)"
+    if missing.words:
+        cases.append(f"WHEN {_is_one_of(cell, missing.among_numbers, dialect)} THEN NULL")
+    return f"(CASE {' '.join(cases)} ELSE {number} END)" if cases else number
+
+
+def _indicators(cell: exp.Column, column: Analysed, missing: MissingValues, dialect: str) -> list[str]:
+    assert column.levels is not None
+    text = exp.cast(cell, "text").sql(dialect)
+    fold = "LOWER({})" if column.is_boolean else "{}"
+    tests = [f"{fold.format(text)} = {fold.format(exp.Literal.string(v).sql(dialect))}" for v in column.levels]
+    if column.is_boolean and dialect == "sqlite":  # it stores booleans as 0 and 1
+        digits = [int(level.lower() == "true") for level in column.levels]
+        tests = [f"{test} OR {text} = '{digit}'" for test, digit in zip(tests, digits, strict=True)]
+    gaps = ", ".join(f"'{word}'" for word in NO_LEVEL if word not in column.levels)
+    is_level = f"{text} NOT IN ({gaps})" if gaps else f"{text} IS NOT NULL"
+    if missing:
+        is_level += f" AND NOT {_is_one_of(cell, missing.as_text, dialect)}"
+    return [f"(CASE WHEN {test} THEN 1e0 WHEN {is_level} THEN 0e0 END)" for test in tests]
+
+
+def _is_one_of(cell: exp.Column, words: Sequence[str], dialect: str) -> str:
+    listed = ", ".join(exp.Literal.string(word).sql(dialect) for word in words)
+    return f"LOWER(TRIM({exp.cast(cell, 'text').sql(dialect)})) IN ({listed})"
+
+
+def _infinity(number: float, dialect: str) -> str:
+    sign = "-" if number < 0 else ""
+    if dialect == "sqlite":
+        return f"{sign}9e999"
+    return exp.cast(exp.Literal.string(f"{sign}inf"), "double").sql(dialect)
 
 
 def _has_length(cell: exp.Column, column: Analysed, dialect: str) -> str:

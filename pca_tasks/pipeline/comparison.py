@@ -26,8 +26,7 @@ def previous_model(
     last = None
     if output is not None:
         with suppress(NotFound):  # its run was deleted by hand
-            folder = Output(Location.of(dated(output, day))).latest_folder()
-            last = folder and Model.load(folder / "model.json")
+            last = Output(Location.of(dated(output, day))).read_latest(lambda run: Model.load(run / "model.json"))
     target = last if settings.align_to is None else Model.load(settings.align_to)
     last, target = (
         model if model and set(model.features) & set(features) else None for model in (last or target, target)

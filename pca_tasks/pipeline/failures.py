@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pca_tasks.contract import Failure
+from pca_tasks.contract import Failure, Rejects
 from pca_tasks.errors import ChecksFailed, DriftDetected
 from pca_tasks.pipeline.plan import Plan
+from pca_tasks.pipeline.refusal import refusal_of
 from pca_tasks.pipeline.second_pass import write_rejected
 from pca_tasks.sources.location import Location
 from pca_tasks.store import FORMAT_VERSION
@@ -20,19 +21,19 @@ def failed_checks(failures: Counter[Failure]) -> list[FailedCheck]:
     return [FailedCheck(column=failure.column, problem=failure.problem, rows=rows) for failure, rows in ordered]
 
 
-def enforce(plan: Plan, rejected: int, failures: Counter[Failure], *, kept_in: Location | None) -> None:
+def enforce(plan: Plan, rejects: Rejects, *, kept_in: Location | None) -> None:
     """Fail if too many rows were rejected, after keeping them in the output if there is one."""
-    verdict = plan.verdict_on(rejected, failures)
-    if verdict is None:
+    refusal = refusal_of(plan, rejects)
+    if refusal is None:
         return
-    problem, remedy = verdict
-    checks = [check.model_dump() for check in failed_checks(failures)]
+    problem, remedy = refusal
+    checks = [check.model_dump() for check in failed_checks(rejects.failures)]
     where = ""
     if kept_in is not None:
         output = Output(kept_in)
         with output.stage("failed") as staged:
             write_rejected(plan, staged.folder / "rejected")
-            _seal(output, staged, problem, rows_in=plan.dataset.rows, rows_rejected=rejected, failed_checks=checks)
+            _seal(output, staged, problem, rows_in=plan.dataset.rows, rows_rejected=rejects.rows, failed_checks=checks)
         where = f"\nThey are in {staged.final / 'rejected'}."
     error = ChecksFailed(f"{problem}{where} {remedy}")
     error.failed_checks = checks

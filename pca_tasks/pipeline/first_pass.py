@@ -19,7 +19,9 @@ from pca_tasks.core.solvers import Solver
 from pca_tasks.errors import PCAError
 from pca_tasks.pipeline.plan import Plan
 from pca_tasks.sources.inputs import Input
-from pca_tasks.sources.splits import Batch, Reading, Unit
+from pca_tasks.sources.missing import MissingValues
+from pca_tasks.sources.splits import Batch
+from pca_tasks.sources.units import Reading, Unit
 from pca_tasks.store.moments import MomentStore, digest
 from pca_tasks.store.summary import Summary, decode, encode
 
@@ -40,12 +42,12 @@ class _Summarize:
         checked = self.checker(batch, with_bounds=True)
         samples = sample_of(batch, checked, self.rate)  # first: measuring overwrites the rows
         moments = measure(checked.x, checked.weights, diagonal=self.diagonal, known_bounds=checked.bounds)
-        return Summary(len(batch) - len(checked.x), checked.counts(), moments, samples)
+        return Summary(checked.rejects(self.checker.layout), moments, samples)
 
 
 def sample_of(batch: Batch, checked: Checked, rate: float) -> list[Sample]:
     """Copies of the sampled rows that passed and have weight."""
-    rows, priority = choose(batch.row_numbers(salted=True), rate)
+    rows, priority = choose(batch.sampling_keys(), rate)
     if checked.good is not None:
         passed = checked.good[rows]
         rows, priority = (np.cumsum(checked.good) - 1)[rows[passed]], priority[passed]
@@ -66,10 +68,11 @@ def summarize(plan: Plan, solver: Solver, store: MomentStore | None) -> Summary:
 def topics(plan: Plan) -> dict[str, str]:
     """For each file, a digest of all but its own content that decides which rows pass, and their numbers."""
     layout, settings, rules = plan.roles.layout, plan.settings, plan.checker.rules
+    dropping = ["drop"] if layout.drops_gaps else []
     shared = digest(
         [
             [[column.name, column.length, column.levels] for column in layout.columns],
-            [layout.normalize, layout.fills_gaps, layout.float32, plan.roles.weights],
+            [layout.normalize, layout.fills_gaps, layout.float32, plan.roles.weights, *dropping],
             settings.parsing,
             rules and rules.signature(),
         ]
@@ -118,7 +121,7 @@ def _by_file(plan: Plan, job: _Summarize, store: MomentStore) -> Iterator[Summar
             summary = next(stored if is_stored[item.name] else fresh)
             if summary is None:
                 [summary] = read_anew([item])
-            summary.inputs_with_rejects = (item.name,) if summary.rejected else ()
+            summary.inputs_with_rejects = (item.name,) if summary.rejects.rows else ()
             yield summary
         next(fresh, None)  # the pass ends with a check that its files are unchanged
 
@@ -136,8 +139,8 @@ def find_levels(plan: Plan, store: MomentStore | None) -> dict[str, list[str]]:
     topic = digest(["levels", names, sorted(set(names) & set(plan.passes.as_text)), settings.parsing])
     by_file = {item.name: store.recall(item, topic) for item in inputs} if store else {}
     unknown = [item for item in inputs if by_file.get(item.name) is None]
-    reading = Reading(names, len(names))
-    for name, found in plan.passes.map("Finding levels", partial(_levels, names), reading, unknown, per_input=True):
+    reading, job = Reading(names, len(names)), partial(_levels, names, plan.roles.layout.missing)
+    for name, found in plan.passes.map("Finding levels", job, reading, unknown, per_input=True):
         by_file[name] = _union([by_file.get(name) or {}, found])
     if store:
         for item in unknown:
@@ -150,10 +153,11 @@ def find_levels(plan: Plan, store: MomentStore | None) -> dict[str, list[str]]:
     return levels
 
 
-def _levels(names: tuple[str, ...], unit: Unit) -> dict[str, list[str]]:
+def _levels(names: tuple[str, ...], missing: MissingValues, unit: Unit) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for batch in unit:
-        found = _union([found, {name: pc.unique(levels_of(batch, name)).drop_null().to_pylist() for name in names}])
+        in_batch = {name: pc.unique(levels_of(batch, name, missing)).drop_null().to_pylist() for name in names}
+        found = _union([found, in_batch])
     return found
 
 

@@ -21,10 +21,10 @@ from pca_tasks.executors.cores import blas_threads, granted_cores
 from pca_tasks.model import Model
 from pca_tasks.pipeline.comparison import change_since, drift_since, previous_model
 from pca_tasks.pipeline.dates import dated_settings
-from pca_tasks.pipeline.plan import executor_for
+from pca_tasks.pipeline.passes import executor_for
 from pca_tasks.pipeline.validation import Data
 from pca_tasks.settings import RULES, Settings, check_task_options
-from pca_tasks.sources.splits import Unit
+from pca_tasks.sources.units import Unit
 from pca_tasks.store.model_file import ModelParts
 from pca_tasks.store.run_file import FitRecord
 

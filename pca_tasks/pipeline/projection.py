@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from pca_tasks.errors import PCAError, count
 from pca_tasks.model import Model
+from pca_tasks.pipeline.contracts import Contract
 from pca_tasks.pipeline.dates import Date, dated, dated_settings, run_date
 from pca_tasks.pipeline.failures import enforce, recording_failure
 from pca_tasks.pipeline.fitting import Findings, FreshModel
-from pca_tasks.pipeline.plan import Plan, plan_scoring
+from pca_tasks.pipeline.plan import Plan, exclusion_of, plan_scoring
 from pca_tasks.pipeline.second_pass import Outcome, Projection, rejected_frame, to_frame
 from pca_tasks.pipeline.validation import Data, open_source
 from pca_tasks.settings import Settings, check_task_options
@@ -35,7 +36,7 @@ class Scores:
         batches: list[pa.RecordBatch] = []
         job = self.job()
         outcome = self.stream(job, batches.append, lambda _: None)
-        enforce(self.plan, outcome.rejected, outcome.failures, kept_in=None)
+        enforce(self.plan, outcome.rejects, kept_in=None)
         return to_frame(pa.Table.from_batches(batches, job.scores_schema).cast(as_read(job.scores_schema)))
 
     def rejected(self) -> pd.DataFrame:
@@ -72,14 +73,14 @@ class Scores:
                 total += outcome
                 for batch in outcome.scores:
                     on_scores(batch)
-                for batch in outcome.rejects:
+                for batch in outcome.rejected:
                     on_rejects(batch)
         return self._checked(total)
 
     def _checked(self, outcome: Outcome) -> Outcome:
-        dataset = self.plan.dataset
-        expected = outcome.rejected if self.training is None else self.training[0].rows_rejected
-        if outcome.rejected != expected or outcome.scored + outcome.rejected != dataset.rows:
+        dataset, rejected = self.plan.dataset, outcome.rejects.rows
+        expected = rejected if self.training is None else self.training[0].rows_rejected
+        if rejected != expected or outcome.scored + rejected != dataset.rows:
             raise PCAError(
                 f"The rows of {dataset.name} changed between the two passes, or a custom check gave "
                 "another verdict the second time. Nothing was published."
@@ -109,8 +110,14 @@ def project(data: Any, model: Any, *, output: Any = None, date: Date = None, **o
         return Scores(data.plan, model, (data, model.findings), 0.0)
 
     settings = dated_settings(settings.for_scoring(), day)
+    if na_values := model.parts.layout.na_values:
+        settings = settings.replace({"na_values": list(dict.fromkeys([*na_values, *(settings.na_values or ())]))})
     folder = None if output is None else Location.of(dated(output, day))
-    dataset = data.plan.dataset if isinstance(data, Data) else open_source(data, settings, day, folder)
+    contract = Contract.load(settings.contract, model.parts.contract)
+    if isinstance(data, Data):
+        dataset = data.plan.dataset
+    else:
+        dataset = open_source(data, settings, day, exclusion_of(settings, contract, model.parts), folder)
     with recording_failure(folder):
-        plan = plan_scoring(dataset, settings, model.parts, day)
+        plan = plan_scoring(dataset, settings, contract, model.parts, day)
     return Scores(plan, model, None, time.perf_counter() - started)

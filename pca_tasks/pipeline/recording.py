@@ -14,6 +14,8 @@ from pca_tasks.pipeline.failures import failed_checks
 from pca_tasks.pipeline.projection import Scores
 from pca_tasks.pipeline.second_pass import Outcome
 from pca_tasks.settings import Settings
+from pca_tasks.sources.chunks import EMPTY_ROWS
+from pca_tasks.sources.location import Location
 from pca_tasks.store import FORMAT_VERSION
 from pca_tasks.store.run_file import ColumnRoles, InputRecord, RunFile
 
@@ -37,7 +39,7 @@ def record_of(scores: Scores, outcome: Outcome, settings: Settings, run_id: str,
         model_id=fitted.id,
         rows_in=dataset.rows,
         rows_scored=outcome.scored,
-        rows_rejected=outcome.rejected,
+        rows_rejected=outcome.rejects.rows,
         rows_flagged=int(causes.sum()),
         files_read=sum(item.file is not None and item.name in dataset.read for item in dataset.all_inputs),
         drift=drift.found if drift else None,
@@ -45,7 +47,7 @@ def record_of(scores: Scores, outcome: Outcome, settings: Settings, run_id: str,
         causes=dict(
             Counter({fitted.features[i]: int(causes[i]) for i in np.flatnonzero(causes)}).most_common(_MOST_CAUSES)
         ),
-        failed_checks=failed_checks(outcome.failures),
+        failed_checks=failed_checks(outcome.rejects.failures),
         fit=fit,
         columns=ColumnRoles(
             analysed=plan.roles.layout.names,
@@ -53,9 +55,13 @@ def record_of(scores: Scores, outcome: Outcome, settings: Settings, run_id: str,
             not_analysed=plan.roles.reasons,
             constant=[fitted.features[i] for i in np.flatnonzero(fitted.scaler.constant)],
         ),
-        notes=plan.notes,
+        notes=list(plan.notes),
+        scores_file=str(Location.of(settings.scores_path)) if settings.scores_path else None,
         settings=settings.record(),
-        inputs=[InputRecord(name=i.name, fingerprint=i.fingerprint, rows=i.rows) for i in dataset.all_inputs],
+        inputs=[
+            InputRecord(name=i.name, fingerprint=i.fingerprint, rows=i.rows, empty_rows=i.passed_over[EMPTY_ROWS])
+            for i in dataset.all_inputs
+        ],
         versions=_versions(),
         timings={name: round(spent, 4) for name, spent in {**timings, "write": seconds}.items()},
     )

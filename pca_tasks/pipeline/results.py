@@ -51,11 +51,11 @@ class Run(_Counts):
         """All scores in input order, beside the carried columns."""
         if not self.record.settings["scores"]:
             raise PCAError("This run has no scores, since scores=False. Use score, or model.transform.")
-        return self._read("scores")
+        return self._read("scores", self.rows_scored)
 
     def rejected(self) -> pd.DataFrame:
         """The rows that failed their checks, with pca_file, pca_row and pca_reason."""
-        return self._read("rejected")
+        return self._read("rejected", self.rows_rejected)
 
     @cached_property
     def story(self) -> "Story":
@@ -73,11 +73,8 @@ class Run(_Counts):
 
         return figures(self.story)
 
-    def _read(self, name: str) -> pd.DataFrame:
-        tables = list(read_parts(self._folder / name))
-        if not tables:
-            raise NotFound(f"{self._folder / name} is gone. It may have been pruned by keep_runs.")
-        return to_frame(pa.concat_tables(tables))
+    def _read(self, name: str, rows: int) -> pd.DataFrame:
+        return to_frame(pa.concat_tables(list(read_parts(self._folder / name, rows))))
 
     def __repr__(self) -> str:
         return f"<Run {self.run_id}: {self.record.row_counts}, drift={self.drift}>"
@@ -117,8 +114,11 @@ def public_path(location: Location) -> Path | str:
 def open_run(output: str | os.PathLike[str]) -> Run:
     """The latest run of an output, or the run in a given run folder."""
     root = Location.of(output)
-    folder = Output(root).latest_folder() or root
-    try:
+
+    def read(folder: Location) -> Run:
         return Run(folder, load_document(RunFile, folder / "run.json"), Model.load(folder / "model.json"))
+
+    try:
+        return Output(root).read_latest(read) or read(root)
     except NotFound:
         raise NotFound(f"{root} holds no finished run.") from None

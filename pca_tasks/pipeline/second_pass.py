@@ -1,6 +1,5 @@
 """Pass 2: check each batch again, project the rows that pass, and set the others aside."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pca_tasks.contract import Failure
+from pca_tasks.contract import Rejects
 from pca_tasks.contract.checker import Checked, Checker
 from pca_tasks.contract.rejected import rejected_rows, rejected_schema
 from pca_tasks.core.drift import Activity
@@ -22,8 +21,9 @@ from pca_tasks.pipeline.first_pass import sample_of
 from pca_tasks.pipeline.plan import Plan
 from pca_tasks.sources.inputs import Input
 from pca_tasks.sources.location import Location
-from pca_tasks.sources.splits import Batch, Reading, Unit
+from pca_tasks.sources.splits import Batch
 from pca_tasks.sources.tables import arrow_array
+from pca_tasks.sources.units import Reading, Unit
 from pca_tasks.store.parts import LABELS, ParquetSink, part_name
 
 _ALARMS = [("pca_t2", pa.float64()), ("pca_spe", pa.float64()), ("pca_outlier", pa.bool_())]
@@ -35,22 +35,18 @@ class Outcome:
     """What pass 2 found in some rows. The batches are here only where no folder took them."""
 
     scored: int = 0
-    rejected: int = 0
-    failures: Counter[Failure] = field(default_factory=Counter)
+    rejects: Rejects = field(default_factory=Rejects)
     activity: Activity | None = None
     samples: list[Sample] = field(default_factory=list)
     scores: list[pa.RecordBatch] = field(default_factory=list)
-    rejects: list[pa.RecordBatch] = field(default_factory=list)
+    rejected: list[pa.RecordBatch] = field(default_factory=list)
 
     def __add__(self, later: "Outcome") -> "Outcome":
         """The counts of both, without their batches."""
         activity = (
             self.activity + later.activity if self.activity and later.activity else self.activity or later.activity
         )
-        failures = self.failures + later.failures
-        return Outcome(
-            self.scored + later.scored, self.rejected + later.rejected, failures, activity, self.samples + later.samples
-        )
+        return Outcome(self.scored + later.scored, self.rejects + later.rejects, activity, self.samples + later.samples)
 
 
 @dataclass(frozen=True)
@@ -95,7 +91,7 @@ class Projection:
         outcome = Outcome()
         with ExitStack() as stack:
             scores: Any = outcome.scores
-            rejects: Any = outcome.rejects
+            rejects: Any = outcome.rejected
             if self.scores_folder:
                 scores = stack.enter_context(
                     ParquetSink(self.scores_folder / part_name(unit.number), self.scores_schema)
@@ -107,8 +103,7 @@ class Projection:
             for batch in unit:
                 checked = self.checker(batch)
                 if checked.verdict:
-                    outcome.rejected += len(batch) - len(checked.x)
-                    outcome.failures.update(checked.counts())
+                    outcome.rejects += checked.rejects(self.checker.layout)
                     rejects.append(rejected_rows(batch, checked.verdict, self.written, self.rejected_schema))
                 if self.fitted is not None and len(checked.x):
                     scores.append(self._score(self.fitted, batch, checked, outcome))
@@ -165,7 +160,7 @@ def rejected_batches(plan: Plan, inputs: Sequence[Input] | None = None) -> Itera
     """Rejected rows in order, with the name of their input."""
     job, reading = setting_aside(plan)
     for name, outcome in plan.passes.map("Setting rows aside", job, reading, inputs, per_input=True, small=True):
-        yield from ((name, batch) for batch in outcome.rejects)
+        yield from ((name, batch) for batch in outcome.rejected)
 
 
 def rejected_frame(plan: Plan) -> pd.DataFrame:
@@ -175,9 +170,17 @@ def rejected_frame(plan: Plan) -> pd.DataFrame:
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
     """As pandas, with whole numbers kept whole beside a null: floats would round a long id."""
-    frame = table.to_pandas(ignore_metadata=True)
+    frame = table.cast(pa.schema(map(_with_signed_codes, table.schema))).to_pandas(ignore_metadata=True)
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_integer(column.type) and column.null_count:
             dtype = pd.api.types.pandas_dtype(str(column.type).replace("uint", "UInt").replace("int", "Int"))
             frame[name] = column.to_pandas(types_mapper={column.type: dtype}.get)
     return frame
+
+
+def _with_signed_codes(field: pa.Field) -> pa.Field:
+    """Polars numbers its categories without a sign, which older Arrow cannot give to pandas."""
+    kind = field.type
+    if pa.types.is_dictionary(kind) and pa.types.is_unsigned_integer(kind.index_type):
+        return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
+    return field

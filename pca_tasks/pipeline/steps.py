@@ -9,7 +9,7 @@ from pca_tasks.errors import ChecksFailed, DriftDetected, PCAError
 from pca_tasks.model import Model
 from pca_tasks.pipeline.dates import Date, dated, run_date
 from pca_tasks.pipeline.fitting import fit_pca, standardize
-from pca_tasks.pipeline.plan import executor_for
+from pca_tasks.pipeline.passes import executor_for
 from pca_tasks.pipeline.projection import project
 from pca_tasks.pipeline.results import Run
 from pca_tasks.pipeline.validation import validate
@@ -39,8 +39,7 @@ def fit(source: Any, *, output: Path | None = None, date: Date = None, **options
         raise PCAError("scores_path is an option of run. fit writes no scores.")
     with executor_for(settings):
         data, model = _fit(PLAIN, source, output, settings, date)
-    if data.store:
-        data.store.forget_unused(data.plan.dataset.outside_window)
+    data.tidy_store()
     return model
 
 
@@ -58,7 +57,7 @@ def score(source: Any, model: Model | Path, output: Path, *, date: Date = None, 
 
 def fit_and_publish(steps: Steps, source: Any, output: Path, settings: Settings, date: Date) -> Run:
     day = run_date(date, settings.timezone)
-    with _publishing_to(dated(output, day), settings):
+    with _publishing_to(dated(output, day), settings, is_fit=True):
         data, model = _fit(steps, source, output, settings, day)
         return steps.write_parquet(steps.project(data, model), output, **settings.for_task("write_parquet")).run
 
@@ -68,9 +67,9 @@ def score_and_publish(steps: Steps, source: Any, model: Any, output: Path, setti
     day = run_date(date, settings.timezone)
     if not isinstance(model, Model) and Location.of(dated(model, day)).real == Location.of(dated(output, day)).real:
         raise PCAError(
-            "The model's folder is also the output, where scoring runs would displace the fits. Write somewhere else."
+            "The model's folder is also the output, but an output holds fits or scoring runs. Write somewhere else."
         )
-    with _publishing_to(dated(output, day), settings):
+    with _publishing_to(dated(output, day), settings, is_fit=False):
         scores = steps.project(source, model, output=output, date=day, **settings.for_task("project"))
         return steps.write_parquet(scores, output, **settings.for_task("write_parquet")).run
 
@@ -82,11 +81,12 @@ def _fit(steps: Steps, source: Any, output: Path | None, settings: Settings, dat
 
 
 @contextmanager
-def _publishing_to(output: Path, settings: Settings) -> Iterator[None]:
+def _publishing_to(output: Path, settings: Settings, *, is_fit: bool) -> Iterator[None]:
     folder = Location.of(output)
     stat = folder.stat() if folder.is_local else None
     if is_file_name(folder) or (stat and not stat.is_folder):
         raise PCAError(f"The output {folder} must be a folder. For the scores as one file, set scores_path.")
+    Output(folder).refuse_mixing(is_fit=is_fit)  # before any work
     try:
         with executor_for(settings):
             yield

@@ -1,33 +1,36 @@
 """The write step: scores as one Parquet file, or as a run folder that is committed at one point."""
 
 import time
-from contextlib import ExitStack
+from contextlib import nullcontext
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pca_tasks.contract.rejected import rejected_schema
 from pca_tasks.errors import DriftDetected, PCAError, quoted
 from pca_tasks.pipeline.dates import dated, dated_settings
 from pca_tasks.pipeline.failures import enforce, recording_failure
 from pca_tasks.pipeline.first_pass import topics
-from pca_tasks.pipeline.plan import Plan, executor_for
+from pca_tasks.pipeline.passes import executor_for
+from pca_tasks.pipeline.plan import Plan
 from pca_tasks.pipeline.projection import Scores
 from pca_tasks.pipeline.recording import plotted_rows, record_of
 from pca_tasks.pipeline.results import Run, Written
 from pca_tasks.pipeline.second_pass import Outcome, rejected_batches, write_rejected
 from pca_tasks.pipeline.validation import Data, refuse_overlap
 from pca_tasks.settings import Settings, check_task_options
-from pca_tasks.sources.listing import partition_of
+from pca_tasks.sources.lakehouse import refuse_writing_in_table
 from pca_tasks.sources.location import Location
+from pca_tasks.sources.parquet import is_ours
+from pca_tasks.store import scores_file
 from pca_tasks.store.model_file import save_model
 from pca_tasks.store.moments import MomentStore, digest
-from pca_tasks.store.output import Output
-from pca_tasks.store.parts import ParquetSink, as_read, part_name, read_parts
+from pca_tasks.store.output import Output, Staged, is_dated_ahead, supersedes
+from pca_tasks.store.parts import ParquetSink, part_name
 from pca_tasks.store.run_file import RunFile
+from pca_tasks.store.scores_file import TableFile
 
 
 def write_parquet(scores: Scores, /, path: Any, **options: Any) -> Written:
@@ -57,82 +60,76 @@ def _write_run(scores: Scores, output: Output, settings: Settings) -> Written:
     plan, started = scores.plan, time.perf_counter()
     for place in plan.dataset.places:
         refuse_overlap(place, output.root)
+    output.refuse_mixing(is_fit=scores.training is not None)
+    refuse_writing_in_table(output.root)
     table_file = Location.of(settings.scores_path) if settings.scores_path else None
     if table_file:
-        _refuse_overwriting_input(plan, table_file)
+        _check_target(plan, table_file)
 
     with output.stage() as staged:
+        scores_file.mend(output)
         folder = staged.folder
         if settings.scores:
             job = scores.job()
             outcome = scores.write_parts(job, folder)
             _ensure_part(folder / "scores", job.scores_schema, outcome.scored)
-            enforce(plan, outcome.rejected, outcome.failures, kept_in=output.root)
+            enforce(plan, outcome.rejects, kept_in=output.root)
         else:
             assert scores.training is not None
             outcome = _set_aside_only(scores.training[0], folder / "rejected")
-        _ensure_part(folder / "rejected", rejected_schema(plan.roles.written), outcome.rejected)
+        _ensure_part(folder / "rejected", rejected_schema(plan.roles.written), outcome.rejects.rows)
         record = record_of(scores, outcome, settings, staged.run_id, time.perf_counter() - started)
         _stop_on_drift(record, settings)
+        record.notes += _standing(record, output, table_file)
         save_model(scores.model.parts, folder / "model.json")
         run = Run(staged.final, record, scores.model, plotted_rows(scores, outcome))
         if settings.report:
             (folder / "report.html").write(run.html().encode())
-        with ExitStack() as stack:
-            if table_file:  # written before the commit and swapped in after it
-                _copy_scores(stack, folder / "scores", table_file, as_read(job.scores_schema))
-            output.seal(staged, record.model_dump_json(indent=2).encode())
-            output.commit(staged.run_id, plan.date)
+        _commit(output, staged, record, table_file)
         if settings.keep_runs:  # under the lease, so that a backfill does not prune itself
             output.prune(settings.keep_runs)
-    if scores.training and (store := scores.training[0].store):
-        store.forget_unused(plan.dataset.outside_window)
+    if scores.training:
+        scores.training[0].tidy_store()
     scores_at = staged.final / "scores" if settings.scores else None
     return Written(staged.final, scores_at, staged.final / "rejected", record, scores.model, run)
+
+
+def _commit(output: Output, staged: Staged, record: RunFile, table_file: Location | None) -> None:
+    with scores_file.following_commit(output, staged, record, table_file) if table_file else nullcontext():
+        output.seal(staged, record.model_dump_json(indent=2).encode())
+        is_latest = output.commit(staged.run_id, record.date)
+    if not is_latest:  # another run may have overtaken this one since its record was made
+        record.notes += [note for note in _standing(record, output, table_file) if note not in record.notes]
+
+
+def _standing(record: RunFile, output: Output, table_file: Location | None) -> list[str]:
+    """Notes on a run that will not become the latest, or that has a date which may be a slip."""
+    notes = []
+    if is_dated_ahead(record.run_id, record.date):
+        notes.append(f"The date {record.date} is in the future. Any run with a date that is not will take over.")
+    if not supersedes(record.run_id, record.date, output.latest()):
+        notes.append("This run did not become the output's latest, since that one has a later date.")
+        if table_file and (latest := output.latest_record()) and scores_file.names_file(latest, table_file):
+            notes.append(f"{table_file} keeps the scores of the latest run.")
+    return notes
 
 
 def _write_file(scores: Scores, target: Location, settings: Settings) -> Written:
     plan, job, started = scores.plan, scores.job(), time.perf_counter()
     aside = target.parent / f"_rejected.{target.name}"
-    _refuse_overwriting_input(plan, target)
+    _check_target(plan, target)
     _refuse_overwriting_input(plan, aside)
-    with _TableFile(target, job.scores_schema) as sink, ParquetSink(aside, job.rejected_schema) as rejects:
+    with TableFile(target, job.scores_schema) as sink, ParquetSink(aside, job.rejected_schema) as rejects:
         outcome = scores.stream(job, sink.append, rejects.append)
-        enforce(plan, outcome.rejected, outcome.failures, kept_in=None)
+        enforce(plan, outcome.rejects, kept_in=None)
         record = record_of(scores, outcome, settings, "", time.perf_counter() - started)
         _stop_on_drift(record, settings)
         sink.finish()
-    if not outcome.rejected:
+    if not outcome.rejects.rows:
         aside.remove()  # an earlier run's
-    return Written(target, target, aside if outcome.rejected else None, record, scores.model, None)
-
-
-class _TableFile(ParquetSink):
-    """One file of a Hive table. A column that its path already gives is left out, or readers would clash."""
-
-    def __init__(self, location: Location, schema: pa.Schema) -> None:
-        self._keys = {key: value for key, value in partition_of(location).items() if key in schema.names}
-        if location.is_local:
-            location.parent.clear_leftovers()
-        super().__init__(location, pa.schema([f for f in schema if f.name not in self._keys]), even_empty=True)
-
-    def append(self, batch: pa.RecordBatch) -> None:
-        for key, value in self._keys.items():
-            if pc.unique(batch[key]).cast(pa.string()).to_pylist() != [value]:
-                raise PCAError(
-                    f"Column {key!r} has other values than the {key}={value} in {self._location}, which would hide "
-                    "them. Give the folder another key."
-                )
-        super().append(batch.drop_columns(list(self._keys)) if self._keys else batch)
-
-
-def _copy_scores(stack: ExitStack, parts: Location, target: Location, schema: pa.Schema) -> None:
-    sink = stack.enter_context(_TableFile(target, schema))
-    for table in read_parts(parts):
-        for batch in table.to_batches():
-            if batch.num_rows:
-                sink.append(batch if batch.schema.equals(schema) else batch.cast(schema))
-    sink.finish()
+    if scores.training:
+        scores.training[0].tidy_store()
+    return Written(target, target, aside if outcome.rejects.rows else None, record, scores.model, None)
 
 
 def _ensure_part(folder: Location, schema: pa.Schema, rows: int) -> None:
@@ -147,7 +144,7 @@ def _set_aside_only(data: Data, folder: Location) -> Outcome:
         _restore_rejected(data, data.store, folder)
     elif data.rows_rejected:
         write_rejected(data.plan, folder)
-    return Outcome(rejected=data.rows_rejected, failures=data.failures)
+    return Outcome(rejects=data.rejects)
 
 
 def _restore_rejected(data: Data, store: MomentStore, folder: Location) -> None:
@@ -157,6 +154,9 @@ def _restore_rejected(data: Data, store: MomentStore, folder: Location) -> None:
     columns = digest([[field.name, str(field.type)] for field in schema])
     topic = {name: f"{shared} rejected {columns}" for name, shared in topics(plan).items()}
     inputs = {item.name: item for item in plan.dataset.inputs if item.name in data.inputs_with_rejects}
+    for name, item in inputs.items():
+        if item.file and name != str(item.file.location):  # pca_file has a stand-in for an excluded partition key
+            topic[name] += name
     unknown = [item for name, item in inputs.items() if store.read(item, topic[name]) is None]
     for name, group in groupby(rejected_batches(plan, unknown), itemgetter(0)):
         stream = pa.BufferOutputStream()
@@ -171,16 +171,20 @@ def _restore_rejected(data: Data, store: MomentStore, folder: Location) -> None:
                 sink.append(batch)
 
 
+def _check_target(plan: Plan, target: Location) -> None:
+    refuse_writing_in_table(target.parent)
+    _refuse_overwriting_input(plan, target)
+
+
 def _refuse_overwriting_input(plan: Plan, target: Location) -> None:
     stat = target.stat()
     if stat is None:
         return
     if stat.is_folder:
         raise PCAError(f"{target} is a folder, but must name a file.")
-    if any(
-        item.file and item.file.stat.size == stat.size and item.file.location.real == target.real
-        for item in plan.dataset.all_inputs
-    ):
+    same = [file for file in plan.dataset.files if file.stat.size == stat.size and file.location.real == target.real]
+    # Earlier scores lie outside the window unread, and may be replaced.
+    if any(file not in plan.dataset.outside_window or not is_ours(file) for file in same):
         raise PCAError(f"{target} is both an input and the output. Write somewhere else.")
 
 

@@ -11,7 +11,7 @@ _MOST_ROWS = 12
 _BAR_WIDTH = 24
 
 
-def summary(story: Story, facts: list[tuple[str, str]]) -> Group:
+def summary(story: Story, facts: list[tuple[str, str]], *, ascii_only: bool = False) -> Group:
     """Every cell is Text, so that rich reads no markup in a user's names."""
     parts: list[RenderableType] = [Text(story.headline, style="bold red" if story.alarming else "bold"), ""]
     columns = story.table("columns")
@@ -24,11 +24,11 @@ def summary(story: Story, facts: list[tuple[str, str]]) -> Group:
     parts.append(grid)
     for key in ("drift", "failed-checks", "variance", "recall"):
         if table := story.table(key):
-            parts += ["", _table(table)]
+            parts += ["", _table(table, "#" if ascii_only else "█")]
     return Group(*parts)
 
 
-def _table(table: Table) -> RichTable:
+def _table(table: Table, brick: str) -> RichTable:
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim")
     for name, spec in zip(table.columns, table.formats, strict=True):
         shown.add_column(name, justify="right" if spec else "left", overflow="fold")
@@ -36,7 +36,7 @@ def _table(table: Table) -> RichTable:
     for row, cells in zip(table.rows, rows, strict=False):
         bar = []
         if table.key == "variance":
-            bar = [Text("█" * max(1, round(_BAR_WIDTH * row[2] / max(r[2] for r in table.rows))), style="blue")]
+            bar = [Text(brick * max(1, round(_BAR_WIDTH * row[2] / max(r[2] for r in table.rows))), style="blue")]
         shown.add_row(*map(Text, cells), *bar)
     if more:
         shown.add_row(Text(f"and {more:,} more", style="dim"))

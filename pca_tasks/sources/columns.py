@@ -1,23 +1,17 @@
 """One set of columns from inputs that differ in types, order and spelling."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 import pyarrow as pa
 from pydantic_core import from_json
 
-from pca_tasks.errors import PCAError, quoted
+from pca_tasks.errors import PCAError, quoted, suggestion
 from pca_tasks.sources import MAX_COLUMNS
-from pca_tasks.sources.numbers import Tally, is_number, is_text, parse_numbers
-
-HEAD_ROWS = 1_000
-_ID_NAME = re.compile(
-    r"(?i:^(id|index|idx|level_\d+|row[ _]?(no|num|number)|pca_row|unnamed: ?\d+|__index_level_\d+__|)$"
-    r"|[\s_.\-]id$|^id[\s_.\-]|^(row|user|customer|account|order|product|item|session|device)id$)"
-    r"|[a-z\d](Id|ID)$"
-)
+from pca_tasks.sources.numbers import Tally, is_number, is_text
 
 
 @dataclass(frozen=True)
@@ -29,6 +23,14 @@ class Survey:
     schema: pa.Schema
     tallies: Mapping[str, Tally] = field(default_factory=dict)
     untyped: bool = False  # from a format in which everything is text
+
+
+class RowNumbers(NamedTuple):
+    """The index of rows that have no column for one."""
+
+    start: int = 0
+    step: int = 1
+    name: str | None = None
 
 
 @dataclass
@@ -44,10 +46,6 @@ class Column:
     def type(self) -> pa.DataType:
         """A type that holds every input's cells."""
         return common_type(self.types, self.name)
-
-    @property
-    def named_like_an_id(self) -> bool:
-        return bool(_ID_NAME.search(self.name.strip()))
 
     @property
     def has_text(self) -> bool:
@@ -102,6 +100,26 @@ def match_names(wanted: Iterable[str], available: Iterable[str]) -> dict[str, st
     return found
 
 
+def select_columns(patterns: Sequence[str] | None, names: Collection[str], option: str | None) -> dict[str, bool]:
+    """The columns that names and globs select, in their order; True for those that are named outright.
+
+    With the name of an `option`, a pattern that selects nothing is an error.
+    """
+    found = match_names(patterns or (), names)
+    selected: dict[str, bool] = {}
+    for pattern in patterns or ():
+        if pattern in found:
+            selected[found[pattern]] = True
+            continue
+        matches = [name for name in names if fnmatchcase(name, pattern)]
+        if not matches and option:
+            hint = suggestion(pattern, names) or f" The columns are {quoted(names, 8)}."
+            raise PCAError(f"{option} names {pattern!r}, but no column matches.{hint}")
+        for name in matches:
+            selected.setdefault(name, False)
+    return selected
+
+
 def check_names(names: Sequence[str], owner: str) -> None:
     if len(names) > MAX_COLUMNS:
         raise PCAError(f"{owner} has {len(names):,} columns, above the limit of {MAX_COLUMNS:,}.")
@@ -112,21 +130,22 @@ def check_names(names: Sequence[str], owner: str) -> None:
 
 def pandas_index(schema: pa.Schema) -> list[str]:
     """The columns that pandas saved its index in."""
+    return [name for name in _saved_index(schema) if isinstance(name, str)]
+
+
+def pandas_range(schema: pa.Schema) -> RowNumbers:
+    """An index that pandas saved with no column, since it only counts."""
+    for saved in _saved_index(schema):
+        if isinstance(saved, dict) and saved.get("kind") == "range":
+            return RowNumbers(saved["start"], saved["step"], saved["name"])
+    return RowNumbers()
+
+
+def _saved_index(schema: pa.Schema) -> list[object]:
     try:
-        saved = from_json((schema.metadata or {})[b"pandas"])["index_columns"]
+        return from_json((schema.metadata or {})[b"pandas"])["index_columns"]
     except (KeyError, ValueError, TypeError):
         return []
-    return [name for name in saved if isinstance(name, str)]
-
-
-def tally_of_typed_text(text: pa.Array | pa.ChunkedArray) -> Tally:
-    """Most text columns show in their first rows that they hold no numbers, and are spared the rest."""
-
-    def tally(cells: pa.Array | pa.ChunkedArray) -> Tally:
-        return parse_numbers(cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells).tally
-
-    head = tally(text[:HEAD_ROWS])
-    return tally(text) if len(text) > HEAD_ROWS and (head.is_numeric or not any(head)) else head
 
 
 def unify(inputs: Sequence[Sequence[Survey]]) -> tuple[dict[str, Column], list[dict[str, str]]]:

@@ -2,20 +2,26 @@
 
 import datetime as dt
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from pca_tasks.errors import PCAError, count
+from pca_tasks.errors import PCAError, count, quoted
 from pca_tasks.executors.threads import Threads
 from pca_tasks.settings import Settings
-from pca_tasks.sources.columns import HEAD_ROWS, Column, check_names, tally_of_typed_text, unify
-from pca_tasks.sources.inputs import Input, Memory, array_fingerprint
-from pca_tasks.sources.listing import File, find_files, last_partitions
+from pca_tasks.sources.columns import Column, check_names, unify
+from pca_tasks.sources.exclusion import Exclusion
+from pca_tasks.sources.files import File
+from pca_tasks.sources.fingerprints import fingerprint_of
+from pca_tasks.sources.identifiers import is_named_like_an_id
+from pca_tasks.sources.inputs import Input, Memory
+from pca_tasks.sources.listing import find_files, last_partitions
 from pca_tasks.sources.location import Location
-from pca_tasks.sources.numbers import Tally, is_text, parse_numbers
+from pca_tasks.sources.numbers import HEAD_ROWS, Mark, Notation, Tally, is_number, is_text
 from pca_tasks.sources.opening import Opener
 from pca_tasks.sources.splits import Batch, Origin, Piece
 
@@ -24,12 +30,19 @@ _REMOTE_REQUESTS = 16
 
 class Dataset:
     def __init__(
-        self, source: Any, settings: Settings, *, memory: Memory | None = None, until: dt.date | None = None
+        self,
+        source: Any,
+        settings: Settings,
+        exclusion: Exclusion,
+        *,
+        memory: Memory | None = None,
+        until: dt.date | None = None,
     ) -> None:
         self.notes: list[str] = []
         self.places = locations_of(source)
         self.outside_window: list[File] = []
-        self._opener = Opener(settings, memory, self.io)
+        self.exclusion, self.memory, self.parsing = exclusion, memory, settings.parsing
+        self._opener = Opener(settings, exclusion, memory, self.io)
         if self.places:
             self.all_inputs = self._open_files(settings, until)
         elif settings.window or settings.incremental:
@@ -39,23 +52,31 @@ class Dataset:
         self.read = {item.name for item in self.all_inputs if item.splits is not None}  # beyond a fingerprint
         self.inputs = [item for item in self.all_inputs if item.rows]
         if not self.inputs:
-            has_header = self.all_inputs[0].is_untyped
-            raise PCAError(f"{self.name} has {'a header but ' if has_header else ''}no rows.")
+            raise self._no_rows(source)
+        self.notes += _notes_on(self.all_inputs)
 
         self.columns, spellings = unify([item.surveys for item in self.inputs])
         self._origins, self.rows = {}, 0
         for item, spelling in zip(self.inputs, spellings, strict=True):
             self._origins[item.name] = Origin(item.name, self.rows, item.file.partition if item.file else {}, spelling)
             self.rows += item.rows
+        self._parquet_marks: dict[str, Mark] = {}
         self._label_columns()
-        self._tally_parquet_text(settings, memory)
+        self._tally_parquet_text(settings)
         check_names(list(self.columns), self.name)
 
     @property
     def name(self) -> str:
         if len(self.all_inputs) == 1:
             return self.all_inputs[0].name
-        return str(self.places[0]) if len(self.places) == 1 else count(len(self.all_inputs), "file")
+        if len(self.places) == 1:
+            return self.exclusion.masked(str(self.places[0]))
+        return count(len(self.all_inputs), "file")
+
+    @property
+    def files(self) -> list[File]:
+        """Every data file of the source, in the window or not."""
+        return [*self.outside_window, *(item.file for item in self.all_inputs if item.file)]
 
     def pieces(self, inputs: Sequence[Input], as_text: Collection[str] = ()) -> list[Piece]:
         """The rows of these inputs. Columns in `as_text` come as they were written, not as numbers."""
@@ -66,33 +87,65 @@ class Dataset:
         self._opener.prepare(inputs, spelt)
         pieces = []
         for item in inputs:
-            row = 0
-            for split, decimal in item.splits or ():
-                pieces.append(Piece(split, self._origins[item.name], row, decimal))
+            origin, row = self._origin(item), 0
+            for split in item.splits or ():
+                pieces.append(Piece(split, origin, row))
                 row += split.rows
         return pieces
 
+    def batches(self, names: Sequence[str], inputs: Iterable[Input], batch_rows: int) -> Iterator[Batch]:
+        """Some columns of these inputs, in order and in this thread, for a look that may end early."""
+        for item in inputs:
+            for piece in self.pieces([item]):
+                yield from piece.batches(names, batch_rows)
+
     def head(self, names: Sequence[str], item: Input | None = None) -> Batch:
         """The first rows of an input; by default the last, which a refit has to read anyway."""
-        return next(self.pieces([item or self.inputs[-1]])[0].batches(names, HEAD_ROWS))
+        return next(self.batches(names, [item or self.inputs[-1]], HEAD_ROWS))
+
+    def require_cells(self, names: Collection[str]) -> None:
+        """Fail if some of these columns were excluded when the source was opened, so that their cells are gone."""
+        for item in self.inputs:
+            spelling = self._origins[item.name].spelling
+            if gone := [name for name in names if item.withheld and spelling.get(name, name) in item.withheld]:
+                raise PCAError(f"{item.name} was read with {quoted(gone)} in exclude, but it is needed now.")
 
     def check_unchanged(self, inputs: Sequence[Input]) -> None:
         """Fail if an input is no longer what it was when the source was opened."""
 
         def has_changed(item: Input) -> bool:
             if item.file is None:
-                return item.array is not None and array_fingerprint(item.array) != item.fingerprint
+                return item.held is not None and fingerprint_of(item.held, list(self.columns)) != item.fingerprint
             now = item.file.location.stat()
             return now is None or now[:2] != item.file.stat[:2]
 
         for item, changed in zip(inputs, self.io.map(has_changed, inputs), strict=True):
             if changed:
-                raise PCAError(f"{item.name} changed during the run. Run again once it is fully written.")
+                remedy = "Run again once it is fully written." if item.file else "Validate it again, or pass a copy."
+                raise PCAError(f"{item.name} changed during the run. {remedy}")
 
     @property
     def io(self) -> Threads:
         """For small requests, which remote storage answers best many at a time."""
         return Threads(1 if all(place.is_local for place in self.places) else _REMOTE_REQUESTS)
+
+    def _no_rows(self, source: Any) -> PCAError:
+        if self.all_inputs[0].is_untyped:
+            return PCAError(f"{self.name} has a header but no rows.")
+        if isinstance(source, Iterator):
+            return PCAError(f"{self.name} has no rows. If the stream was read before, it is spent: pass a new one.")
+        return PCAError(f"{self.name} has no rows.")
+
+    def _origin(self, item: Input) -> Origin:
+        origin, marks = self._origins[item.name], self._parquet_marks
+        if not item.is_parquet:
+            ours = {theirs: name for name, theirs in origin.spelling.items()}
+            tallies: dict[str, Tally] = {}
+            for survey in item.surveys:
+                for name, tally in survey.tallies.items():
+                    tallies[name] = tallies[name].plus(tally) if name in tallies else tally
+            marks = {ours.get(name, name): tally.mark for name, tally in tallies.items()}
+        return replace(origin, marks=marks, gaps=item.gaps) if marks else origin
 
     def _open_files(self, settings: Settings, until: dt.date | None) -> list[Input]:
         files, self.notes = find_files(self.places)
@@ -108,39 +161,80 @@ class Dataset:
         return inputs
 
     def _label_columns(self) -> None:
+        also_in_files: dict[str, Input] = {}
         for item in self.inputs:
-            schema = item.surveys[0].schema
+            origin = self._origins[item.name]
             for name in self.columns.keys() & item.index:
                 self.columns[name].label = "pandas index"
-            for name in self._origins[item.name].partition:
+            for name in origin.partition:
+                if item.surveys[0].schema.get_field_index(name) >= 0:
+                    also_in_files[name] = item
+                    continue
                 column = self.columns.setdefault(name, Column(name))
                 column.label = "partition key"
-                if pa.string() not in column.types and schema.get_field_index(name) < 0:
+                if pa.string() not in column.types:
                     column.types.append(pa.string())
+        for name, item in also_in_files.items():
+            if name in self.columns and self._repeats_its_folder(name, item):
+                self.columns[name].label = "partition key"
 
-    def _tally_parquet_text(self, settings: Settings, memory: Memory | None) -> None:
+    def _repeats_its_folder(self, name: str, item: Input) -> bool:
+        """Some writers keep a partition key in the files too. But a folder a=0.1 may only share a column's name."""
+        cells = self.head([name], item).column(name)
+        if not is_number(cells.type):
+            return not self.columns[name].holds_numbers or pc.count_distinct(cells.cast(pa.string())).as_py() == 1
+        low, high = pc.min_max(cells.cast(pa.float64(), safe=False)).as_py().values()
+        return low == high
+
+    def _tally_parquet_text(self, settings: Settings) -> None:
         """A footer does not say whether a text column holds numbers. Its first rows mostly do."""
         files = [item for item in self.inputs if item.is_parquet]
-        columns = [column for column in self.columns.values() if column.has_text and not column.label]
+        unread = self.exclusion.among(self.columns) - self.exclusion.needs.among(self.columns)
+        columns = [c for c in self.columns.values() if c.has_text and not c.label and c.name not in unread]
         head = self.head([column.name for column in columns], files[-1]) if files and columns else None
+        marks = {}
         for column in columns:
             if head is None or not is_text((cells := head.column(column.name)).type):
                 continue
-            tally = tally_of_typed_text(cells)
+            tally = self._opener.notation.tally(cells)
             only_digits = tally.is_numeric and not tally.fractions and not tally.words
-            if only_digits and settings.features is None and not column.named_like_an_id:
+            if only_digits and settings.features is None and not is_named_like_an_id(column.name):
                 # Codes, or counts that one stray word made text: only the whole column tells.
-                tally = reduce(Tally.plus, (self._tally_whole(item, column.name, memory) for item in files))
-            column.tally = column.tally.plus(tally)
+                tally = reduce(Tally.plus, (self._tally_whole(item, column.name) for item in files))
+            column.tally, marks[column.name] = column.tally.plus(tally), tally.mark
+        self._parquet_marks = marks
 
-    def _tally_whole(self, item: Input, name: str, memory: Memory | None) -> Tally:
-        if memory and (saved := memory.recall(item, f"tally {name}")):
+    def _tally_whole(self, item: Input, name: str) -> Tally:
+        topic = f"tally {name}"
+        if (notation := self._opener.notation) != Notation():
+            topic += f" {notation}"
+        if self.memory and (saved := self.memory.recall(item, topic)):
             return Tally(*saved)
-        parts = (batch.column(name) for piece in self.pieces([item]) for batch in piece.batches([name], 65_536))
-        tally = reduce(Tally.plus, (parse_numbers(part).tally for part in parts if is_text(part.type)), Tally())
-        if memory:
-            memory.remember(item, f"tally {name}", tally)
+        parts = (batch.column(name) for batch in self.batches([name], [item], 65_536))
+        tally = reduce(Tally.plus, (notation.tally_all(part) for part in parts if is_text(part.type)), Tally())
+        if self.memory:
+            self.memory.remember(item, topic, tally)
         return tally
+
+
+def _notes_on(inputs: Sequence[Input]) -> list[str]:
+    """What was passed over within the files, with each kind said once however many files have it."""
+    by_kind: dict[str, list[Input]] = {}
+    by_remark: dict[str, list[Input]] = {}
+    for item in inputs:
+        for kind in item.passed_over:
+            by_kind.setdefault(kind, []).append(item)
+        for remark in item.remarks:
+            by_remark.setdefault(remark, []).append(item)
+
+    def where(items: list[Input]) -> str:
+        return quoted((item.name.rpartition("/")[2] for item in items), 3)
+
+    notes = []
+    for kind, items in by_kind.items():
+        total = sum(item.passed_over[kind] for item in items)
+        notes.append(f"Passed over {total:,} {kind.format('' if total == 1 else 's')} in {where(items)}.")
+    return notes + [f"In {where(items)}: {remark}." for remark, items in by_remark.items()]
 
 
 def locations_of(source: Any) -> list[Location]:

@@ -1,6 +1,7 @@
 """One file, table or stream of a source, and what is known of it without reading its rows again."""
 
 import base64
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -9,23 +10,30 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from pca_tasks.sources.columns import Survey, check_names
-from pca_tasks.sources.listing import File
+from pca_tasks.sources.chunks import Chunk
+from pca_tasks.sources.columns import RowNumbers, Survey, check_names, pandas_index, pandas_range
+from pca_tasks.sources.files import File
 from pca_tasks.sources.numbers import Tally
-from pca_tasks.sources.splits import Split
+from pca_tasks.sources.splits import Gaps, Split
 
 
 @dataclass
 class Input:
-    name: str
+    name: str  # for messages and records
     file: File | None = None
     fingerprint: str | None = None
     surveys: list[Survey] = field(default_factory=list)
-    splits: list[tuple[Split, str | None]] | None = None  # with their decimal marks; None until opened
+    splits: list[Split] | None = None  # None until opened
     converted: frozenset[str] = frozenset()  # columns of which some text became numbers
     index: Sequence[str] = ()  # columns that hold a pandas index
     is_scores: bool = False  # written by an earlier run
-    array: np.ndarray | None = None  # one that its owner can still change
+    row_numbers: RowNumbers = field(default_factory=RowNumbers)  # its pandas index, if no column holds that
+    held: Any = None  # an array or a DataFrame, which its owner can still change
+    withheld: frozenset[str] = frozenset()  # excluded columns whose cells were not kept
+    passed_over: Counter[str] = field(default_factory=Counter)  # what in it holds no data, by kind
+    remarks: tuple[str, ...] = ()
+    first_data_line: int = 0  # of a text file, once it is parsed
+    _gaps: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -33,12 +41,41 @@ class Input:
 
     @property
     def is_parquet(self) -> bool:
-        return self.file is not None and self.file.format == "parquet"
+        """Whether it is read by its footer, which needs the file's size."""
+        return self.file is not None and self.file.stat.size > 0 and self.file.format == "parquet"
+
+    @property
+    def gaps(self) -> Gaps | None:
+        if not self._gaps:
+            return None
+        before, counts = map(np.concatenate, zip(*self._gaps, strict=True))
+        return Gaps(before, counts.cumsum())
 
     @property
     def is_untyped(self) -> bool:
         """Whether every cell arrives as text, under a header row."""
         return self.file is not None and self.file.format in ("csv", "workbook")
+
+    def start_parsing(self) -> None:
+        self.surveys, self.splits, self.converted = [], [], frozenset()
+        self.passed_over, self.remarks, self._gaps = Counter(), (), []
+
+    def add_chunk(self, chunk: Chunk, split: Split | None) -> None:
+        """Take the next rows. There is no split where the chunk has none."""
+        self.passed_over += chunk.passed_over
+        self.remarks += chunk.remarks
+        self.first_data_line = chunk.first_data_line or self.first_data_line
+        if chunk.gaps is not None and len(chunk.gaps):
+            before, counts = np.unique(chunk.gaps, return_counts=True)
+            self._gaps.append((self.rows + before, counts))
+        if split is not None and self.splits is not None:
+            self.add_survey(Survey(self.name, split.rows, chunk.table.schema, chunk.tallies, self.is_untyped))
+            self.splits.append(split)
+            self.converted |= chunk.converted
+            self.take_index(chunk.table.schema)
+
+    def take_index(self, schema: pa.Schema) -> None:
+        self.index, self.row_numbers = pandas_index(schema), pandas_range(schema)
 
     def add_survey(self, new: Survey) -> None:
         """Chunks of one schema share one survey, so a long file's takes no more room than a short one's."""
@@ -56,12 +93,17 @@ class Input:
         counts = [[survey.rows, survey.tallies, survey.untyped] for survey in self.surveys]
         memory.remember(self, f"schemas {topic}", " ".join(schemas))
         memory.remember(self, f"survey {topic}", [counts, list(self.index), self.is_scores])
+        if self.passed_over or self.remarks or self.row_numbers != RowNumbers():
+            memory.remember(self, f"details {topic}", [self.passed_over, self.remarks, self.row_numbers])
 
     def recall(self, memory: "Memory", topic: str) -> bool:
         schemas, saved = memory.recall(self, f"schemas {topic}"), memory.recall(self, f"survey {topic}")
         if schemas is None or saved is None:
             return False
         counts, self.index, self.is_scores = saved
+        if details := memory.recall(self, f"details {topic}"):
+            self.passed_over, self.remarks = Counter(details[0]), tuple(details[1])
+            self.row_numbers = RowNumbers(*details[2])
         for schema, (rows, tallies, untyped) in zip(_schemas(schemas), counts, strict=True):
             self.surveys.append(Survey(self.name, rows, schema, {n: Tally(*t) for n, t in tallies.items()}, untyped))
         return True
@@ -73,10 +115,6 @@ class Memory(Protocol):
     def recall(self, item: Input, topic: str) -> Any: ...
 
     def remember(self, item: Input, topic: str, facts: Any) -> None: ...
-
-
-def array_fingerprint(array: np.ndarray) -> str:
-    return f"{int(np.asarray(array).view(f'u{min(array.itemsize, 8)}').sum(dtype=np.uint64)):x}"
 
 
 @lru_cache(maxsize=2)

@@ -1,6 +1,6 @@
 """A path on local disk or in object storage, with retries and errors that hold no credentials."""
 
-import errno
+import glob
 import io
 import os
 import posixpath
@@ -10,22 +10,24 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urlsplit
+from typing import IO, Any, NamedTuple, TypeVar
+from urllib.parse import unquote
 
 import pyarrow as pa
 
-from pca_tasks.errors import PCAError, import_extra, shorten, without_secrets
+from pca_tasks.errors import PCAError, readable_path, without_secrets
+from pca_tasks.sources import faults
 from pca_tasks.sources.owner import is_abandoned, new_mark
+from pca_tasks.sources.remote import open_url, roots_of
 
 R = TypeVar("R")
 
 RETRY_DELAYS = (0.2, 1.0, 4.0)
 DAY = 86_400
-_PASSING = {errno.EIO, errno.EBUSY, errno.EAGAIN, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO)}
-# Errors of storage clients that are optional, so are known here only by name.
-_PASSING_NAMES = {"ConnectionError", "TimeoutError", "HTTPClientError", "ClientConnectionError"}
-_PASSING_NAMES |= {"ClientPayloadError", "IncompleteReadError"}
+_DOWNLOAD_BYTES = 1 << 26
+# After a server has stalled, calls to it fail at once for this long. Or each step of cleaning up would wait in turn.
+_STALLED_SECONDS = 5
+_stalled_until: dict[tuple[int, str], float] = {}
 
 
 class NotFound(PCAError):
@@ -34,7 +36,7 @@ class NotFound(PCAError):
 
 class Stat(NamedTuple):
     size: int
-    version: str  # changes whenever the content does
+    version: str  # changes whenever the content does; empty where a server gives nothing of the kind
     modified: float
     is_folder: bool
 
@@ -43,7 +45,7 @@ class Stat(NamedTuple):
 class Location:
     path: str = field(repr=False)
     fs: Any = field(default=None, repr=False)  # an fsspec file system; None for local disk
-    prefix: str = ""
+    roots: tuple[str, str] = ("", "")  # the start of the URL, and the start of `path` that it stands for
 
     @classmethod
     def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
@@ -51,40 +53,39 @@ class Location:
             return where
         if not isinstance(where, str | os.PathLike) or not str(where):
             raise PCAError(f"Expected a path or URL, not {type(where).__name__ if where else 'nothing'}.")
-        text = os.fspath(where).removeprefix("file://")
+        text = os.fspath(where)
+        if text.startswith("file://"):
+            text = _path_of_file_url(text)
         if "://" not in text:
             return cls(os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/"))
-        scheme, shown = text.split("://")[0], without_secrets(text)
-        if scheme in ("s3", "s3a", "gs", "gcs") and shown != text:
-            raise PCAError(f"The URL of {shown} holds credentials. Put them in the environment instead.")
-        if scheme in ("s3", "s3a"):
-            import_extra("s3fs", "s3")
-        from fsspec.core import url_to_fs
-
-        try:
-            fs, path = url_to_fs(text, use_listings_cache=False)
-        except Exception as error:
-            raise PCAError(f"Cannot open {shown}: {_scrub(error, text)}") from None
+        fs, path = open_url(text)
         if "://" in path:
             return cls(path, fs)
-        return cls(path.rstrip("/"), fs, shown.rstrip("/").removesuffix(path.rstrip("/")))
+        return cls(path.rstrip("/"), fs, roots_of(text, path.rstrip("/")))
 
     def __str__(self) -> str:
-        return without_secrets(self.prefix + self.path) if self.fs else self.path
+        if self.is_local:
+            return readable_path(self.path)
+        url_root, path_root = self.roots
+        return without_secrets(url_root + self.path.removeprefix(path_root))
 
     def __truediv__(self, name: str) -> "Location":
         return self.at(f"{self.path.rstrip('/')}/{name}")
 
     def at(self, path: str) -> "Location":
-        return Location(path, self.fs, self.prefix)
+        return Location(path, self.fs, self.roots)
 
     @property
     def is_local(self) -> bool:
         return self.fs is None
 
     @property
+    def is_http(self) -> bool:
+        return self.path.startswith(("http://", "https://"))
+
+    @property
     def name(self) -> str:
-        return str(self).rpartition("/")[2]
+        return (self.path if self.is_local else str(self)).rpartition("/")[2]
 
     @property
     def parent(self) -> "Location":
@@ -97,22 +98,28 @@ class Location:
 
     def attempt(self, verb: str, action: Callable[[], R]) -> R:
         """Run a storage call, again after a passing fault, and put any failure in plain words."""
-        delays = iter(RETRY_DELAYS)
+        if _stalled_until and time.monotonic() < _stalled_until.get(self._server, 0):
+            raise self.failure(verb, TimeoutError())
+        delays, timeouts = iter(RETRY_DELAYS), 0
         while True:
             try:
                 return action()
             except PCAError:
                 raise
-            except (FileNotFoundError, NotADirectoryError):
-                raise NotFound(f"Cannot {verb} {self}: there is no such file, folder or bucket.") from None
-            except Exception as error:
-                delay = next(delays, None) if _is_passing(error) else None
-                if delay is None:
-                    raise self.failure(verb, error) from None
-                time.sleep(delay)
+            except Exception as raised:
+                error = faults.real_cause(raised)
+            if isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise NotFound(f"Cannot {verb} {self}: there is no such file, folder or bucket.")
+            timeouts += faults.is_timeout(error)
+            if timeouts == 2:
+                _stalled_until[self._server] = time.monotonic() + _STALLED_SECONDS
+            delay = next(delays, None)
+            if delay is None or timeouts == 2 or not faults.is_passing(error):
+                raise self.failure(verb, error)
+            time.sleep(delay)
 
     def failure(self, verb: str, error: Exception) -> PCAError:
-        return PCAError(f"Cannot {verb} {self}: {_scrub(error, self.path)}")
+        return PCAError(f"Cannot {verb} {self}: {faults.in_words(error, self.path)}")
 
     def stat(self) -> Stat | None:
         def look() -> Stat:
@@ -166,17 +173,25 @@ class Location:
     def open(self, size: int) -> pa.NativeFile:
         """For random access. Remote reads are retried range by range."""
         if self.is_local:
-            return self.attempt("read", lambda: pa.OSFile(self.path))
+            return self.attempt("read", lambda: pa.OSFile(os.fsencode(self.path)))
         return pa.PythonFile(_Ranges(self, size), mode="r")
 
     @contextmanager
-    def local_copy(self) -> Iterator[str]:
+    def downloaded(self, size: int) -> Iterator[pa.NativeFile]:
+        """For reading whole. A remote file is copied to one that has no name, so that no kill leaves it behind."""
         if self.is_local:
-            yield self.path
+            with self.open(size) as file:
+                yield file
             return
-        with _scratch_file() as path:
-            self.attempt("read", lambda: self.fs.get_file(self.path, path))
-            yield path
+        with tempfile.TemporaryFile() as copy:
+            if self.is_http:  # the server need not know the size, or answer ranges
+                self.attempt("read", lambda: self._get_whole(copy))
+            else:
+                for start in range(0, size, _DOWNLOAD_BYTES):
+                    copy.write(self.read(start, min(start + _DOWNLOAD_BYTES, size)))
+            copy.seek(0)
+            with pa.PythonFile(copy, mode="r") as file:
+                yield file
 
     @contextmanager
     def replacing(self) -> Iterator[str]:
@@ -194,19 +209,34 @@ class Location:
         except OSError as error:
             raise self.failure("write", error) from None
 
-    def write(self, data: bytes | pa.Buffer) -> None:
+    def write(self, data: bytes | pa.Buffer, *, durable: bool = False) -> None:
+        """Replace the file, whole or not at all. A `durable` one is on the disk itself when this returns."""
         if self.is_local:
             with self.replacing() as path, open(path, "wb") as file:
                 file.write(data)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            if durable:
+                self.parent.sync_names()
         else:
             self.attempt("write", lambda: self.fs.pipe_file(self.path, bytes(data)))
+
+    def sync_names(self) -> None:
+        """Force this local folder's list of names to disk, on systems that can."""
+        with suppress(OSError):
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
     def remove(self) -> None:
         """Delete this file or folder, if it exists."""
 
         def delete() -> None:
             if not self.is_local:
-                self.fs.rm(self.fs.find(self.path) or self.path)
+                self._remove_objects(self.fs.find(self.path))
             elif os.path.isdir(self.path) and not os.path.islink(self.path):
                 shutil.rmtree(self.path, ignore_errors=True)  # another run may be clearing it too
             else:
@@ -223,6 +253,22 @@ class Location:
                 if stat and is_abandoned(name, stat.modified, DAY):
                     (self / name).remove()
 
+    @property
+    def _server(self) -> tuple[int, str]:
+        return id(self.fs), "/".join(str(self).split("/")[:3])
+
+    def _get_whole(self, copy: IO[bytes]) -> None:
+        copy.seek(0)
+        copy.truncate()
+        self.fs.get_file(self.path, copy)
+
+    def _remove_objects(self, paths: list[str]) -> None:
+        if any(map(glob.has_magic, paths)):  # `rm` is quicker, but reads each name as a pattern
+            for path in paths:
+                self.fs.rm_file(path)
+        elif paths:
+            self.fs.rm(paths)
+
 
 def local_stat(stat: os.stat_result) -> Stat:
     # The change time catches a rewrite that restores the modification time.
@@ -236,7 +282,7 @@ def remote_stat(info: dict[str, Any]) -> Stat:
 
     when = first("LastModified", "last_modified", "mtime", "Last-Modified", "created")
     modified = when.timestamp() if hasattr(when, "timestamp") else when
-    version = str(first("ETag", "etag") or modified).strip('"')
+    version = str(first("ETag", "etag") or modified or "").strip('"')
     known = isinstance(modified, int | float)
     return Stat(info.get("size") or 0, version, modified if known else time.time(), info["type"] == "directory")
 
@@ -253,21 +299,13 @@ def _scratch_file(folder: str | None = None) -> Iterator[str]:
             os.unlink(path)
 
 
-def _is_passing(error: Exception) -> bool:
-    names = {kind.__name__ for kind in type(error).__mro__}
-    status = getattr(error, "status", None)
-    return bool(names & _PASSING_NAMES) or getattr(error, "errno", None) in _PASSING or status in (500, 502, 503)
-
-
-def _scrub(error: Exception, url: str) -> str:
-    text = without_secrets(getattr(error, "strerror", None) or str(error) or type(error).__name__)
-    known = [value for key, value in os.environ.items() if key.startswith(("AWS_ACCESS", "AWS_SE"))]
-    with suppress(ValueError):
-        known += [urlsplit(url).password or "", urlsplit(url).query]
-    for secret in known:
-        if len(secret) >= 4:
-            text = text.replace(secret, "***")
-    return shorten(text, 300).rstrip(".") + "."
+def _path_of_file_url(url: str) -> str:
+    path = url.removeprefix("file://")
+    if path.startswith("localhost/"):
+        path = path.removeprefix("localhost")
+    if os.name == "nt":
+        path = path.removeprefix("/")  # before the drive letter
+    return unquote(path, errors="surrogateescape")
 
 
 class _Ranges(io.RawIOBase):

@@ -1,27 +1,39 @@
 """Numbers written as text, and the evidence on whether a column of text holds numbers at all."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", r"\n", "-", "?", ".")
+from pca_tasks.sources.missing import NO_MORE, MissingValues
+
+# A decimal mark. With None the cells' own is used, and 1.234 is a fraction if they show none.
+# With "?" there is reason to doubt that too, so 1.234 is then as unclear as 1,234.
+Mark = Literal[".", ",", "?"] | None
+
+HEAD_ROWS = 1_000
+_SIGN = r"[+\-−]?\s*"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _CODE = r"^(0\d+|\d{20,})$"  # leading zeros, or more digits than any measurement has
-_UNCLEAR = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+_UNCLEAR = {
+    None: r"^[+-]?[1-9]\d{0,2}(,\d{3}|(\.\d{3}){2,3})$",
+    "?": r"^[+-]?[1-9]\d{0,2}(,\d{3}|(\.\d{3}){1,3})$",
+}
 _SYMBOLS = "^[+-]?\\s*({})$".format(
     "|".join(
         [
             r"[$€£¥]\s*[+-]?[\d., ]+|[\d., ]+\s*[%$€£¥]",  # $1.50, 12%
             r"\([$€£¥]?[\d.,]+\)|[\d.,]+-",  # an accountant's negatives
             r"(\d+[.,]\d+\s?|\d+\s)[\pL°/²³]{1,4}",  # 1.5kg, 20 °C
-            r"\d+,\d+",  # the other decimal mark
+            r"\d+[.,]\d+([eE][+-]?\d+)?",  # the other decimal mark
         ]
     )
 )
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
-_GROUP_MARKS = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}
+_GROUP_SPACES = " '’\u00a0\u202f"
+_GROUP_MARKS = {".": f"[,{_GROUP_SPACES}]", ",": f"[.{_GROUP_SPACES}]"}
 
 
 class Tally(NamedTuple):
@@ -33,6 +45,8 @@ class Tally(NamedTuple):
     codes: int = 0
     symbols: int = 0  # words such as $1.50, 12% and 3 kg
     unclear: int = 0  # words such as 1,234, where the decimal mark is unknown
+    by_dot: int = 0  # numbers that were read with a dot as the decimal mark
+    by_comma: int = 0
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally(*(a + b for a, b in zip(self, other, strict=True)))
@@ -45,11 +59,38 @@ class Tally(NamedTuple):
     def is_numeric(self) -> bool:
         return self.numbers >= max(self.words, 1) and not self.is_code
 
+    @property
+    def mark(self) -> Mark:
+        """The one mark that the numbers were read with, so that any batch of them is read the same way again."""
+        if bool(self.by_dot) == bool(self.by_comma):
+            return None
+        return "." if self.by_dot else ","
+
 
 class Parsed(NamedTuple):
     values: pa.Array  # null where the cell is missing or no number
     is_word: pa.Array | None
     tally: Tally
+
+
+@dataclass(frozen=True)
+class Notation:
+    """What the options say of numbers that a typed source holds as text."""
+
+    decimal: Mark = None
+    missing: MissingValues = NO_MORE
+
+    def tally(self, text: pa.Array | pa.ChunkedArray) -> Tally:
+        """Most text columns show in their first rows that they hold no numbers, and are spared the rest."""
+        head = self.tally_all(text[:HEAD_ROWS])
+        if len(text) > HEAD_ROWS and (head.is_numeric or not any(head)):
+            return self.tally_all(text)
+        return head
+
+    def tally_all(self, text: pa.Array | pa.ChunkedArray) -> Tally:
+        cells = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+        mark = self.decimal and (shown_mark(cells.cast(pa.large_string())) or self.decimal)
+        return parse_numbers(cells, mark, self.missing).tally
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -61,68 +102,49 @@ def is_number(kind: pa.DataType) -> bool:
     return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
 
 
-def find_decimal(cells: pa.Array) -> str | None:
-    """The decimal mark, if some cell shows it beyond doubt. 1,234 and 1.234 show nothing."""
+def shows_mark(cells: pa.Array, mark: str) -> pa.Array:
+    """Which cells are a number with this decimal mark, and none with the other. 1,234 and 1.234 show nothing."""
+    this, other = (r"\.", ",") if mark == "." else (",", r"\.")
+    forms = [
+        rf"\d+{this}(\d{{1,2}}|\d{{4,}})",
+        rf"(0?|\d{{4,}}){this}\d+",
+        rf"\d*{this}\d+[eE][+-]?\d+",
+        rf"\d{{1,3}}([{other}{_GROUP_SPACES}]\d{{3}})+{this}\d+",
+    ]
+    if mark == ".":
+        forms.append(r"\d{1,3}(,\d{3}){2,}")  # with dots this could be an IP address
+    return pc.match_substring_regex(cells, rf"^\s*{_SIGN}({'|'.join(forms)})\s*$")
 
-    def votes(mark: str, other: str) -> int:
-        proof = rf"(\d+{mark}(\d{{1,2}}|\d{{4,}})|(0?|\d{{4,}}){mark}\d+|\d{{1,3}}({other}\d{{3}})+{mark}\d+)"
-        grouped = rf"\d{{1,3}}({other}\d{{3}}){{2,}}" if other == "," else "$^"
-        return _count(cells, rf"^\s*[+\-−]?({proof}([eE][+-]?\d+)?|{grouped})\s*$")
 
-    dots, commas = votes(r"\.", ","), votes(",", r"\.")
-    return "," if commas > dots else "." if dots else None
+def shown_mark(cells: pa.Array) -> Mark:
+    """The decimal mark that one column's cells show, if any. A stray cell with the other will be no number."""
+    dots, commas = (pc.sum(shows_mark(cells, mark)).as_py() or 0 for mark in ".,")
+    if commas > dots:
+        return ","
+    return "." if dots else None
 
 
-def parse_numbers(text: pa.Array, decimal: str | None = None) -> Parsed:
+def parse_numbers(text: pa.Array, mark: Mark = None, missing: MissingValues = NO_MORE) -> Parsed:
     """Read cells as int64 if all are whole, else as float64."""
     if text.type != pa.string():
         text = text.cast(pa.large_string())
-    if (plain := _parse_plain(text, decimal)) is not None:
+    if not missing.words and (plain := _parse_plain(text, mark)) is not None:
         return plain
     text = pc.utf8_trim_whitespace(text)
-    text = pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(MISSING_WORDS)), None, text)
-    if (plain := _parse_plain(text, decimal)) is not None:
+    text = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing.among_numbers)), None, text)
+    if (plain := _parse_plain(text, mark)) is not None:
         return plain
     if not _count(text, r"(?i)^[^a-z]*\d|^[+-]?inf"):
         return Parsed(pa.nulls(len(text), pa.int64()), text.is_valid(), Tally(words=len(text) - text.null_count))
-
-    decimal = decimal or find_decimal(text)
-    digits = pc.replace_substring(text, "−", "-")
-    mark = decimal or "."
-    group = _GROUP_MARKS[mark] if decimal else _GROUP_MARKS[mark].replace(",", "")
-    grouped = pc.match_substring_regex(digits, rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?$")
-    if pc.any(grouped).as_py():
-        digits = pc.if_else(grouped, pc.replace_substring_regex(digits, group, ""), digits)
-    if decimal == ",":
-        digits = pc.replace_substring(digits, ",", ".")
-    if (plain := _parse_plain(digits)) is not None:
-        return plain
-
-    is_word = pc.invert(pc.match_substring_regex(digits, _NUMBER)).fill_null(False)
-    digits, words = pc.if_else(is_word, None, digits), text.filter(is_word)
-    tally = Tally(
-        numbers=len(digits) - digits.null_count,
-        words=len(words),
-        fractions=_count(digits, r"[^\d+-]"),
-        codes=_count(digits, _CODE),
-        symbols=_count(words, _SYMBOLS),
-        unclear=0 if decimal else _count(words, _UNCLEAR),
-    )
-    values = digits.cast(pa.float64())
-    if not tally.fractions:
-        whole = pc.utf8_ltrim(digits, "+")
-        for kind in (pa.uint64(), pa.int64()):  # the last that fits
-            with suppress(pa.ArrowInvalid):
-                values = whole.cast(kind)
-    return Parsed(values, is_word if len(words) else None, tally)
+    if mark not in _GROUP_MARKS:
+        mark = shown_mark(text) or mark
+    return _parse_any(text, mark)
 
 
-def _parse_plain(text: pa.Array, decimal: str | None = None) -> Parsed | None:
+def _parse_plain(text: pa.Array, mark: Mark) -> Parsed | None:
     """The quick way, for cells that Arrow can read."""
-    if decimal == ",":
-        validity, offsets, characters = text.buffers()
-        swapped = pa.py_buffer(bytes(characters or b"").translate(_SWAP_MARKS))
-        text = pa.Array.from_buffers(text.type, len(text), [validity, offsets, swapped], offset=text.offset)
+    if mark == ",":
+        text = _with_marks_swapped(text)
     probe = [cell for cell in text[:8].to_pylist() if cell is not None]
     n = len(text) - text.null_count
     try:
@@ -130,12 +152,71 @@ def _parse_plain(text: pa.Array, decimal: str | None = None) -> Parsed | None:
         for cell in probe:
             float(cell)
         if "." in "".join(probe) or pc.any(pc.match_substring(text, ".")).as_py():
-            return Parsed(text.cast(pa.float64()), None, Tally(numbers=n, fractions=n))
-        if not _count(text.filter(pc.starts_with(text, "0")), "^0."):
-            return Parsed(text.cast(pa.int64()), None, Tally(numbers=n))
+            if mark != "?":
+                return Parsed(text.cast(pa.float64()), None, _read_with(mark, Tally(numbers=n, fractions=n)))
+        elif not _count(text.filter(pc.starts_with(text, "0")), "^0."):
+            return Parsed(text.cast(pa.int64()), None, _read_with(mark, Tally(numbers=n)))
     except ValueError:
         pass
     return None
+
+
+def _parse_any(text: pa.Array, mark: Mark) -> Parsed:
+    """For trimmed cells with signs, groups of digits or stray words."""
+    digits = _plain_digits(text, mark)
+    if (plain := _parse_plain(digits, "?" if mark == "?" else None)) is not None:
+        counts = Tally(numbers=plain.tally.numbers, fractions=plain.tally.fractions)
+        return Parsed(plain.values, None, _read_with(mark, counts))
+
+    is_word = pc.invert(pc.match_substring_regex(digits, _NUMBER))
+    unclear = 0
+    if mark in _UNCLEAR:
+        is_unclear = pc.match_substring_regex(digits, _UNCLEAR[mark])
+        is_word, unclear = pc.or_(is_word, is_unclear), pc.sum(is_unclear).as_py() or 0
+    is_word = is_word.fill_null(False)
+    digits, words = pc.if_else(is_word, None, digits), text.filter(is_word)
+    tally = Tally(
+        numbers=len(digits) - digits.null_count,
+        words=len(words),
+        fractions=_count(digits, r"[^\d+-]"),
+        codes=_count(digits, _CODE),
+        symbols=_count(words, _SYMBOLS),
+        unclear=unclear,
+    )
+    values = digits.cast(pa.float64())
+    if not tally.fractions:
+        whole = pc.utf8_ltrim(digits, "+")
+        for kind in (pa.uint64(), pa.int64()):  # the last that fits
+            with suppress(pa.ArrowInvalid):
+                values = whole.cast(kind)
+    return Parsed(values, is_word if len(words) else None, _read_with(mark, tally))
+
+
+def _plain_digits(text: pa.Array, mark: Mark) -> pa.Array:
+    """The cells with a plain sign, no groups, and a dot for the mark. The other mark becomes a comma."""
+    digits = pc.replace_substring(text, "−", "-")
+    if _count(digits, r"^[+-]\s"):
+        digits = pc.replace_substring_regex(digits, r"^([+-])\s+", r"\1")
+    group = _GROUP_MARKS.get(mark or "", f"[{_GROUP_SPACES}]")
+    point = "," if mark == "," else r"\."
+    grouped = pc.match_substring_regex(digits, rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+({point}\d*)?$")
+    if pc.any(grouped).as_py():
+        digits = pc.if_else(grouped, pc.replace_substring_regex(digits, group, ""), digits)
+    return _with_marks_swapped(digits) if mark == "," else digits
+
+
+def _with_marks_swapped(text: pa.Array) -> pa.Array:
+    validity, offsets, characters = text.buffers()
+    swapped = pa.py_buffer(bytes(characters or b"").translate(_SWAP_MARKS))
+    return pa.Array.from_buffers(text.type, len(text), [validity, offsets, swapped], offset=text.offset)
+
+
+def _read_with(mark: Mark, tally: Tally) -> Tally:
+    if mark == ",":
+        return tally._replace(by_comma=tally.numbers)
+    if mark == "." or tally.fractions:
+        return tally._replace(by_dot=tally.numbers)
+    return tally
 
 
 def _count(text: pa.Array, pattern: str) -> int:

@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pca_tasks.errors import PCAError
-from pca_tasks.sources.listing import File
+from pca_tasks.sources.files import File
 from pca_tasks.sources.location import Location
-from pca_tasks.sources.splits import present
+from pca_tasks.sources.splits import BATCH_BYTES, present, size_of
 
 OUR_MARK = b"prefect-pca"  # in the metadata of every file we write
 SMALL_FILE_BYTES = 1 << 20  # opening one costs as much as decoding it
@@ -21,6 +23,7 @@ _SPLIT_BYTES = 1 << 24
 _MAX_PREFETCH_BYTES = 1 << 28
 _STREAMING_BYTES = 5 << 19  # what Arrow holds for each column that it streams: a dictionary and two pages
 _CELLS_AT_ONCE = 1 << 18
+_PROBED_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,25 @@ class ParquetSplit:
     rows: int
     bytes_per_column: int  # before compression
     footer: bytes | None = field(repr=False)  # kept where several splits would each fetch it
+    unsized: frozenset[str]  # the columns whose cells vary in size
+
+    def unsized_bytes(self, names: Sequence[str]) -> int:
+        names = [name for name in names if name in self.unsized]
+        if not names:
+            return 0
+        with reading(self.location), self.location.open(self.size) as source:
+            reader = _open(source, metadata=_parse_shared(self.footer) if self.footer else None)
+            return _decoded_bytes(reader, source, self.row_groups, names, is_local=self.location.is_local)
 
     def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        is_short = max(self.bytes_per_column, 8 * self.rows) <= _STREAMING_BYTES
+        unsized_bytes = self.unsized_bytes(names)
+        batch_rows = min(batch_rows, max(BATCH_BYTES * self.rows // max(unsized_bytes, 1), 1))
+        is_short = max(self.bytes_per_column, 8 * self.rows) <= _STREAMING_BYTES and unsized_bytes <= BATCH_BYTES
         # Arrow's default fetches whole row groups, which can be the whole file. That pays only
         # against the latency of object storage.
         prefetch = not self.location.is_local and self.bytes_per_column * len(names) <= _MAX_PREFETCH_BYTES
         buffer = 1 << 14 if self.location.is_local else max(_MAX_PREFETCH_BYTES // (4 * len(names)), 1 << 16)
-        with _reading(self.location), self.location.open(self.size) as source:
+        with reading(self.location), self.location.open(self.size) as source:
             metadata = _parse_shared(self.footer) if self.footer else None
             reader = _open(
                 source, metadata=metadata, pre_buffer=prefetch, buffer_size=0 if is_short or prefetch else buffer
@@ -69,7 +83,7 @@ def read_footer(file: File) -> bytes:
 
 def describe(file: File, footer: bytes) -> tuple[pa.Schema, list[ParquetSplit]]:
     """The file's schema, and its row groups gathered into splits."""
-    with _reading(file.location):
+    with reading(file.location):
         reader = _open(pa.BufferReader(footer))
         metadata, schema = reader.metadata, reader.schema_arrow
     spans, start, rows, held = [], 0, 0, 0
@@ -81,36 +95,118 @@ def describe(file: File, footer: bytes) -> tuple[pa.Schema, list[ParquetSplit]]:
             spans.append((range(start, number + 1), rows, held // max(len(schema), 1)))
             start, rows, held = number + 1, 0, 0
     shared = footer if len(spans) > 1 else None
-    return schema, [ParquetSplit(file.location, file.stat.size, *span, shared) for span in spans if span[1]]
+    unsized = frozenset(_unsized(schema))
+    return schema, [ParquetSplit(file.location, file.stat.size, *span, shared, unsized) for span in spans if span[1]]
+
+
+def is_ours(file: File) -> bool:
+    """Whether an earlier run wrote the file."""
+    return file.format == "parquet" and OUR_MARK in (describe(file, read_footer(file))[0].metadata or {})
 
 
 def read_small(file: File, room: Callable[[int], bool]) -> tuple[bytes, pa.Table | None]:
     """The footer, and the rows too if there is room for them, from one request."""
     data = file.location.read(0, file.stat.size)
     footer = data[-_footer_length(data, file) :]
-    with _reading(file.location):
-        reader = _open(pa.BufferReader(data))
+    with reading(file.location):
+        source = pa.BufferReader(data)
+        reader = _open(source)
         metadata = reader.metadata
-        groups = (metadata.row_group(number) for number in range(metadata.num_row_groups))
-        values = sum(max(g.num_rows * g.num_columns, g.total_byte_size // 8) for g in groups)
-        return footer, reader.read_all(use_threads=False) if room(8 * values) else None
+        size = 8 * metadata.num_rows * metadata.num_columns
+        if unsized := _unsized(reader.schema_arrow):
+            size += _decoded_bytes(reader, source, range(metadata.num_row_groups), unsized, is_local=True)
+        if size > 2 * BATCH_BYTES:
+            return footer, None
+        table = reader.read_all(use_threads=False)
+        return footer, table if room(size_of(table) if unsized else size) else None
+
+
+def _unsized(schema: pa.Schema) -> list[str]:
+    return [name for name, kind in zip(schema.names, schema.types, strict=True) if _varies_in_size(kind.id)]
+
+
+@lru_cache
+def _varies_in_size(type_id: int) -> bool:
+    kinds = [pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()]
+    kinds += [pa.list_(pa.null()), pa.large_list(pa.null()), pa.struct([]), pa.map_(pa.string(), pa.null()), pa.json_()]
+    return type_id in {kind.id for kind in kinds}
+
+
+def _decoded_bytes(
+    reader: pq.ParquetReader, source: pa.NativeFile, row_groups: range, names: Sequence[str], *, is_local: bool
+) -> int:
+    """An upper estimate. The footer has only the encoded size, in which a text that is repeated counts once."""
+    leaves = [leaf for column in _leaves(reader, names) for leaf in column]
+    size, repeating = 0, []
+    for group in row_groups:
+        chunks = reader.metadata.row_group(group)
+        for leaf in leaves:
+            chunk = chunks.column(leaf)
+            size += max(chunk.total_uncompressed_size, 4 * chunk.num_values)
+            can_repeat = chunk.has_dictionary_page or "DELTA_BYTE_ARRAY" in chunk.encodings
+            if chunk.physical_type == "BYTE_ARRAY" and can_repeat:
+                repeating.append((group, leaf, chunk))
+    at_worst = sum(chunk.total_uncompressed_size * chunk.num_values for _, _, chunk in repeating)
+    if at_worst <= BATCH_BYTES // 2:
+        return size + at_worst
+    for group, leaf, chunk in repeating:
+        # Read as a dictionary, the first rows bring every value that the others can repeat.
+        as_dictionary = [leaf] if "DELTA_BYTE_ARRAY" not in chunk.encodings else []
+        options = {"buffer_size": 1 << 16} if is_local else {"pre_buffer": True}
+        probe = _open(source, metadata=reader.metadata, read_dictionary=as_dictionary, **options)
+        for batch in islice(probe.iter_batches(_PROBED_ROWS, [group], [leaf], False), 1):
+            size += _longest_text(batch.column(0)) * chunk.num_values
+    return size
+
+
+def _longest_text(cells: pa.Array) -> int:
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return _longest_text(cells.dictionary)
+    if isinstance(cells, pa.ExtensionArray):
+        return _longest_text(cells.storage)
+    if pa.types.is_struct(kind):
+        return max(map(_longest_text, cells.flatten()))
+    if pa.types.is_nested(kind):
+        return _longest_text(cells.values)
+    if pa.types.is_decimal(kind):
+        return kind.byte_width
+    return pc.max(pc.binary_length(cells.cast(pa.large_binary()))).as_py() or 0
 
 
 def _footer_length(tail: bytes, file: File) -> int:
     if not file.stat.size:
         raise PCAError(f"{file.location} is empty.")
+    if tail.endswith(b"PARE"):
+        raise _encrypted(file.location)
     length = int.from_bytes(tail[-8:-4], "little") + 8
     if not tail.endswith(b"PAR1") or length > file.stat.size:
         raise _damaged(file.location)
     return length
 
 
+def whole_file_batches(source: pa.NativeFile, location: Location) -> Iterator[pa.RecordBatch]:
+    """For a file that had to be fetched whole, since its server gives no size to find the footer by."""
+    with reading(location):
+        reader = _open(source)
+        yield from reader.iter_batches(1_024, range(reader.num_row_groups), None, False)
+
+
 @contextmanager
-def _reading(location: Location) -> Iterator[None]:
+def reading(location: Location) -> Iterator[None]:
+    """Put what goes wrong in reading this file in plain words."""
     try:
         yield
-    except (OSError, pa.ArrowException):
+    except (OSError, pa.ArrowException) as error:
+        if "crypt" in str(error).lower():
+            raise _encrypted(location) from None
+        if isinstance(error, pa.ArrowNotImplementedError):
+            raise PCAError(f"{location} uses a part of Parquet that this pyarrow cannot read: {error}.") from None
         raise _damaged(location) from None
+
+
+def _encrypted(location: Location) -> PCAError:
+    return PCAError(f"{location} is encrypted Parquet. Read it with its keys, and pass the table or the Arrow stream.")
 
 
 def _damaged(location: Location) -> PCAError:
@@ -123,6 +219,8 @@ def _damaged(location: Location) -> PCAError:
 def _open(source: pa.NativeFile, **options: Any) -> pq.ParquetReader:
     reader = pq.ParquetReader()
     limits = {"thrift_string_size_limit": 1 << 30, "thrift_container_size_limit": 1 << 30}
+    # Spark's INT96 times reach the year 9999, which nanoseconds do not, and Spark reads no nanoseconds back.
+    options["coerce_int96_timestamp_unit"] = "us"
     reader.open(source, page_checksum_verification=True, arrow_extensions_enabled=True, **limits, **options)
     return reader
 

@@ -1,8 +1,8 @@
-"""Splits, the batches they yield, and how they are grouped into units of work."""
+"""Splits, their place in the source, and the batches they yield."""
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
-from pca_tasks.executors import Executor
+from pca_tasks.sources.numbers import Mark
 
 PACKED = "\0rows"  # the one column of a 2-D array's batches, which stands for x0, x1, …
-_MIN_UNIT_CELLS, _MAX_UNIT_CELLS = 1_000_000, 16_000_000
-_SHARED_UNIT_CELLS = 4_000_000
+BATCH_BYTES = 1 << 25  # for text and lists, whose cells can be of any size
 
 
 class Split(Protocol):
@@ -25,6 +24,10 @@ class Split(Protocol):
 
     def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         """Batches of those of the named columns that the split has."""
+        ...
+
+    def unsized_bytes(self, names: Sequence[str]) -> int:
+        """About the memory that reading will take for those of the named columns whose cells vary in size."""
         ...
 
 
@@ -44,11 +47,32 @@ class TableSplit:
             batches = (table if self.rows <= batch_rows else table.slice(start, batch_rows)).to_batches()
             yield batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
+    def unsized_bytes(self, names: Sequence[str]) -> int:
+        return 0  # they are in memory already
+
+
+def size_of(data: pa.RecordBatch | pa.Table) -> int:
+    """The bytes that these rows take."""
+    try:
+        return data.nbytes
+    except pa.ArrowTypeError:  # older Arrow cannot measure a slice of views
+        return data.get_total_buffer_size()
+
 
 def present(names: Sequence[str], held: Sequence[str]) -> list[str]:
     """The names that are held; failing that the first that is, since a batch needs a column to have rows."""
     known = set(held)
     return [name for name in names if name in known] or list(held[:1])
+
+
+class Gaps(NamedTuple):
+    """Rows of a file that hold no data, and so are no rows of the run, yet count in the others' numbers."""
+
+    before: Array  # ascending: each row of data that has such rows just before it
+    totals: Array  # how many lie before it in all
+
+    def file_rows(self, rows: Array) -> Array:
+        return rows + np.append(0, self.totals)[np.searchsorted(self.before, rows, side="right")]
 
 
 @dataclass(frozen=True)
@@ -59,6 +83,8 @@ class Origin:
     start: int = 0  # rows of the source before it
     partition: Mapping[str, str | None] = field(default_factory=dict)
     spelling: Mapping[str, str] = field(default_factory=dict)  # the source's names → this input's
+    marks: Mapping[str, Mark] = field(default_factory=dict)  # for numbers that are still text
+    gaps: Gaps | None = field(default=None, compare=False)
 
     @property
     def salt(self) -> int:
@@ -72,13 +98,16 @@ class Span(NamedTuple):
     rows: int
 
 
+def _numbers(span: Span) -> Array:
+    return np.arange(span.first_row, span.first_row + span.rows)
+
+
 @dataclass(frozen=True)
 class Batch:
     """Consecutive rows of a source, from one input or from several small ones of one schema."""
 
     data: pa.RecordBatch
     spans: tuple[Span, ...]
-    decimal: str | None = None  # for numbers that are still text
 
     def __len__(self) -> int:
         return self.data.num_rows
@@ -92,11 +121,14 @@ class Batch:
         """Rows of the source before the batch."""
         return self.origin.start + self.spans[0].first_row
 
-    def row_numbers(self, *, salted: bool = False) -> Array:
-        """Each row's number within its input. Salted, they are the keys that sampling goes by."""
-        firsts = [(span.first_row + salted * span.origin.salt, span.rows) for span in self.spans]
-        ranges = [np.arange(first, first + rows) for first, rows in firsts]
-        return ranges[0] if len(ranges) == 1 else np.concatenate(ranges)
+    def sampling_keys(self) -> Array:
+        """For each row, a number that depends only on its input and its place there."""
+        return np.concatenate([_numbers(span) + span.origin.salt for span in self.spans])
+
+    def row_numbers(self) -> Array:
+        """Each row's number within its file, where empty rows count too."""
+        numbers = [(_numbers(span), span.origin.gaps) for span in self.spans]
+        return np.concatenate([rows if gaps is None else gaps.file_rows(rows) for rows, gaps in numbers])
 
     def by_span(self, values: Sequence[str | None], rows: Array | slice = slice(None)) -> pa.Array:
         """A column, or some rows of it, that has one value for each span."""
@@ -144,7 +176,9 @@ class Piece:
     split: Split
     origin: Origin
     first_row: int
-    decimal: str | None = None
+
+    def unsized_bytes(self, names: Sequence[str]) -> int:
+        return self.split.unsized_bytes([self.origin.spelling.get(name, name) for name in names])
 
     def batches(self, names: Sequence[str], batch_rows: int) -> Iterator[Batch]:
         spelling, row = self.origin.spelling, self.first_row
@@ -153,107 +187,5 @@ class Piece:
             if ours:
                 data = data.rename_columns([ours.get(name, name) for name in data.schema.names])
             if data.num_rows:
-                yield Batch(data, (Span(self.origin, row, data.num_rows),), self.decimal)
+                yield Batch(data, (Span(self.origin, row, data.num_rows),))
                 row += data.num_rows
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What a pass reads of each row."""
-
-    names: tuple[str, ...]
-    width: int  # cells in a row, counting each element of a vector
-
-    @property
-    def batch_rows(self) -> int:
-        """About a cache's worth, but long enough that a wide batch repays its d × d result."""
-        by_cache = min(1_200_000 // self.width, 65_536)
-        return max(by_cache, min(8 * self.width, 8_000_000 // self.width), 1)
-
-
-@dataclass(frozen=True)
-class Unit:
-    """What one call on one worker handles."""
-
-    number: int
-    pieces: tuple[Piece, ...]
-    reading: Reading
-
-    @property
-    def rows(self) -> int:
-        return sum(piece.split.rows for piece in self.pieces)
-
-    def __iter__(self) -> Iterator[Batch]:
-        """Its batches. Short ones are joined, since each costs as much to handle as a long one."""
-        held: list[Batch] = []
-        rows, full = 0, self.reading.batch_rows
-        for piece in self.pieces:
-            for batch in piece.batches(self.reading.names, full):
-                if held and (rows + len(batch) > full or not _can_follow(held[-1], batch)):
-                    yield _joined(held)
-                    held, rows = [], 0
-                if not held and 4 * len(batch) > full:
-                    yield batch
-                else:
-                    held.append(batch)
-                    rows += len(batch)
-        if held:
-            yield _joined(held)
-
-
-def _can_follow(last: Batch, batch: Batch) -> bool:
-    adjacent = last.position + len(last) == batch.position
-    return adjacent and last.decimal == batch.decimal and last.data.schema.equals(batch.data.schema)
-
-
-def _joined(batches: list[Batch]) -> Batch:
-    data = batches[0].data if len(batches) == 1 else pa.concat_batches([batch.data for batch in batches])
-    return Batch(data, tuple(span for batch in batches for span in batch.spans), batches[0].decimal)
-
-
-def units(
-    pieces: Sequence[Piece], reading: Reading, executor: Executor, *, per_input: bool = False, small: bool = False
-) -> Iterator[Unit]:
-    """Group small pieces, and share out those too big for one thread, so that every worker has work.
-
-    With `per_input` no unit spans two inputs. `small` is for results that grow with the rows.
-    """
-    total = sum(piece.split.rows for piece in pieces)
-    cells = min(max(total * reading.width // (8 * executor.workers), _MIN_UNIT_CELLS), _MAX_UNIT_CELLS)
-    rows = max(cells // reading.width, reading.batch_rows)
-    can_share = executor.shares_memory and executor.workers > 1
-    too_big = max(total // (2 * executor.workers) + total // 50, 2 * rows) if can_share else total
-    if small and executor.shares_memory:
-        too_big = min(too_big, 2 * _MAX_UNIT_CELLS // reading.width)
-
-    def groups() -> Iterator[list[Piece]]:
-        group: list[Piece] = []
-        held = 0
-        for piece in pieces:
-            if group and (held + piece.split.rows > rows or (per_input and piece.origin != group[0].origin)):
-                yield group
-                group, held = [], 0
-            if piece.split.rows > too_big:
-                yield from _shared(piece, reading)
-            else:
-                group.append(piece)
-                held += piece.split.rows
-        if group:
-            yield group
-
-    return (Unit(number, tuple(group), reading) for number, group in enumerate(groups()))
-
-
-def _shared(piece: Piece, reading: Reading) -> Iterator[list[Piece]]:
-    """Decode here, in order, and hand the batches to the workers."""
-    group: list[Piece] = []
-    origin = replace(piece.origin, spelling={})
-    for batch in piece.batches(reading.names, reading.batch_rows):
-        group.append(
-            Piece(TableSplit(pa.Table.from_batches([batch.data])), origin, batch.spans[0].first_row, piece.decimal)
-        )
-        if (len(group) + 1) * reading.batch_rows * reading.width > _SHARED_UNIT_CELLS:
-            yield group
-            group = []
-    if group:
-        yield group

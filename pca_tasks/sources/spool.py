@@ -1,39 +1,35 @@
 """Holds input that is slow to parse or reads only once, as Arrow, for the passes that follow."""
 
+import mmap
+import os
 import secrets
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 
 from pca_tasks.errors import PCAError
 from pca_tasks.sources.location import Location
-from pca_tasks.sources.numbers import Tally
 from pca_tasks.sources.owner import new_mark
-from pca_tasks.sources.splits import Split, TableSplit
+from pca_tasks.sources.splits import Split, TableSplit, size_of
 
 MEMORY_BYTES = 384 << 20
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Consecutive rows of an input, typed on their own."""
-
-    table: pa.Table
-    tallies: Mapping[str, Tally] = field(default_factory=dict)
-    decimal: str | None = None
-    converted: frozenset[str] = frozenset()  # columns that were text, and are now numbers
 
 
 @dataclass(frozen=True)
 class SpooledSplit:
     location: Location
     rows: int
+    size: int
+
+    def unsized_bytes(self, names: Sequence[str]) -> int:
+        return self.size
 
     def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         if not self.location.is_local:
@@ -41,22 +37,47 @@ class SpooledSplit:
         elif self.location.stat() is None:
             raise PCAError(f"Cannot reach {self.location.parent}. Set spool to storage that all workers share.")
         else:
-            data = pa.memory_map(self.location.path)
+            data = pa.memory_map(os.fsencode(self.location.path))
         return TableSplit(pa.ipc.open_stream(data).read_all()).read(names, batch_rows)
+
+
+@dataclass(frozen=True)
+class NamelessSplit:
+    """A stretch of a file that has no name, and so goes with the process however that ends."""
+
+    file: IO[bytes]
+    start: int
+    rows: int
+    size: int
+
+    def unsized_bytes(self, names: Sequence[str]) -> int:
+        return self.size
+
+    def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        return TableSplit(self._table()).read(names, batch_rows)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return TableSplit, (self._table(),)  # no other process can open the file
+
+    def _table(self) -> pa.Table:
+        data = mmap.mmap(self.file.fileno(), self.size, access=mmap.ACCESS_READ, offset=self.start)
+        return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
 
 
 class Spool:
     """Keeps the first chunks in memory and the rest in a folder, which goes when the spool does."""
 
-    def __init__(self, place: str | None, *, use_memory: bool) -> None:
+    def __init__(self, place: str | Location | None, in_process: bool) -> None:
         self._parent = Location.of(place or tempfile.gettempdir())
         self._folder = self._parent / f".{new_mark()}"
-        self._room = MEMORY_BYTES if use_memory else 0
+        self._in_process = in_process  # no other process reads it
+        self._room = MEMORY_BYTES if in_process else 0
         self._lock = threading.Lock()
         self._cleanup: weakref.finalize | None = None
+        self._nameless: IO[bytes] | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _empty_spool, (self._parent,)  # a copy must not delete the original's files
+        return Spool, (self._parent, False)  # a copy must not delete the original's files
 
     @property
     def has_room(self) -> bool:
@@ -68,20 +89,45 @@ class Spool:
             self._room -= size
             return self._room >= 0
 
-    def put(self, table: pa.Table) -> Split:
-        if self.reserve(table.nbytes):
+    def put(self, table: pa.Table, *, secret: bool = False) -> Split:
+        """Hold these rows. `secret` ones must not stay on disk when the process is killed."""
+        size = size_of(table)
+        if self.reserve(size):
             return TableSplit(table)
+        if secret and self._in_process:
+            return self._put_nameless(table)
         with self._lock:
             if self._cleanup is None:
                 self._open()
         location = self._folder / f"{secrets.token_hex(8)}.arrows"
         with (
             location.replacing() as path,
-            pa.OSFile(path, "wb") as file,
+            pa.OSFile(os.fsencode(path), "wb") as file,
             pa.ipc.new_stream(file, table.schema) as writer,
         ):
             writer.write_table(table)
-        return SpooledSplit(location, table.num_rows)
+        return SpooledSplit(location, table.num_rows, size)
+
+    def _put_nameless(self, table: pa.Table) -> Split:
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, table.schema) as writer:
+            writer.write_table(table)
+        data = stream.getvalue()
+
+        def append() -> Split:
+            if self._nameless is None:
+                folder = self._parent.path if self._parent.is_local else tempfile.gettempdir()
+                os.makedirs(folder, exist_ok=True)
+                self._nameless = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  it lives as long as the spool
+                weakref.finalize(self, self._nameless.close)
+            end = self._nameless.seek(0, os.SEEK_END)
+            start = self._nameless.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
+            self._nameless.write(data)
+            self._nameless.flush()
+            return NamelessSplit(self._nameless, start, table.num_rows, len(data))
+
+        with self._lock:
+            return self._parent.attempt("write", append)
 
     def _open(self) -> None:
         self._parent.clear_leftovers()
@@ -89,10 +135,6 @@ class Spool:
         if self._folder.is_local:
             # Private, since the temporary folder is open to every user of the machine.
             self._folder.attempt("write", lambda: Path(self._folder.path).mkdir(0o700, parents=True))
-
-
-def _empty_spool(parent: Location) -> Spool:
-    return Spool(parent.prefix + parent.path, use_memory=False)
 
 
 def _remove(folder: Location) -> None:

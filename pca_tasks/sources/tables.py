@@ -1,7 +1,7 @@
-"""Tables and arrays that are already in memory, and Arrow streams."""
+"""Tables and arrays that are already in memory."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from pca_tasks.errors import PCAError
-from pca_tasks.sources.columns import check_names, tally_of_typed_text
-from pca_tasks.sources.numbers import Tally, is_text
+from pca_tasks.sources.columns import check_names
+from pca_tasks.sources.numbers import Notation, Tally, is_text
 from pca_tasks.sources.splits import PACKED
-
-_CHUNK_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -34,6 +32,14 @@ class Frame:
 
     def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         return (self.slice(start, batch_rows).batch(names) for start in range(0, self.rows, batch_rows))
+
+    def unsized_bytes(self, names: Sequence[str]) -> int:
+        return 0  # they are in memory already
+
+    def tallies(self, notation: Notation) -> dict[str, Tally]:
+        """The evidence on each text column."""
+        arrow = {name: column for name, column in self.columns.items() if not isinstance(column, np.ndarray)}
+        return {name: notation.tally(column) for name, column in arrow.items() if is_text(column.type)}
 
     @property
     def schema(self) -> pa.Schema:
@@ -65,6 +71,9 @@ class MatrixSplit:
         for start in range(0, self.rows, batch_rows):
             cells = arrow_array(self.matrix[start : start + batch_rows].ravel())
             yield pa.record_batch({PACKED: pa.FixedSizeListArray.from_arrays(cells, self.matrix.shape[1])})
+
+    def unsized_bytes(self, names: Sequence[str]) -> int:
+        return 0
 
 
 def arrow_array(values: np.ndarray) -> pa.Array:
@@ -103,36 +112,6 @@ def as_matrix(source: Any) -> np.ndarray:
     return array
 
 
-def as_stream(source: Any) -> Iterable[pa.RecordBatch] | None:
-    """Anything that yields Arrow batches: a DuckDB relation, an ADBC cursor, a dataset, a lazy frame."""
-    if is_instance(source, "polars", "LazyFrame"):
-        source = source.collect_batches()
-    for method in ("to_arrow_reader", "fetch_record_batch", "to_batches"):
-        if hasattr(source, method):
-            return getattr(source, method)()
-    if hasattr(source, "__arrow_c_stream__") and not is_instance(source, "pandas", "Series"):
-        return pa.RecordBatchReader.from_stream(source)
-    return source if isinstance(source, Iterator) else None
-
-
-def stream_tables(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[pa.Table]:
-    """The stream, in tables of a handy size."""
-    held: list[pa.RecordBatch] = []
-    size = 0
-    for batch in batches:
-        if not isinstance(batch, pa.RecordBatch):
-            raise PCAError(f"{name} yields {type(batch).__name__}, not Arrow record batches.")
-        if held and (size > _CHUNK_BYTES or batch.schema != held[0].schema):
-            yield pa.Table.from_batches(held)
-            held, size = [], 0
-        if not held:
-            check_names(batch.schema.names, name)
-        held.append(batch)
-        size += batch.nbytes
-    if held:
-        yield pa.Table.from_batches(held)
-
-
 def array_of_cells(cells: Any) -> pa.Array:
     """Python values as one Arrow column; as text where their types are mixed."""
     try:
@@ -141,21 +120,11 @@ def array_of_cells(cells: Any) -> pa.Array:
         import pandas as pd
 
         absent = [pd.api.types.is_scalar(cell) and pd.isna(cell) for cell in cells]
-    if any(isinstance(cell, list | np.ndarray) for cell in cells):  # vectors, some of them spoilt
-        return pa.array([_vector_or_none(cell) for cell in cells], pa.list_(pa.float64()))
+    if any(isinstance(cell, list | np.ndarray) for cell in cells):
+        vectors = [_vector_or_none(cell) for cell in cells]
+        if 2 * sum(vector is not None for vector in vectors) >= absent.count(False):  # some of them spoilt
+            return pa.array(vectors, pa.list_(pa.float64()))
     return pa.array([None if gone else str(cell) for cell, gone in zip(cells, absent, strict=True)], pa.string())
-
-
-def text_tallies(columns: pa.Table | Mapping[str, Any]) -> dict[str, Tally]:
-    """The evidence on each text column, from all its cells."""
-    named = (
-        zip(columns.column_names, columns.columns, strict=True) if isinstance(columns, pa.Table) else columns.items()
-    )
-    return {
-        name: tally_of_typed_text(column)
-        for name, column in named
-        if not isinstance(column, np.ndarray) and is_text(column.type)
-    }
 
 
 def _vector_or_none(cell: Any) -> Any:

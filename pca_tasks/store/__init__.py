@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from pca_tasks.errors import PCAError
 from pca_tasks.sources.location import Location
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2  # of model.json and run.json
 
 Document = TypeVar("Document", bound=BaseModel)
 

@@ -34,6 +34,13 @@ class StoredColumn(_Part):
     """Of a vector column."""
     levels: list[str] | None = None
     """Of a categorical column."""
+    true_or_false: bool = False
+    """A number that the training data held as a boolean."""
+
+
+class StoredCategories(_Part):
+    levels: list[str | bool | int | float]
+    ordered: bool
 
 
 class StoredContract(_Part):
@@ -41,6 +48,8 @@ class StoredContract(_Part):
     """The checks that are data, in pandera's file format."""
     custom: list[str]
     """Names of the checks that are code, which scoring must be given again."""
+    categories: dict[str, StoredCategories] = {}
+    """For each categorical column of the contract, what pandera's file format leaves out."""
 
 
 class ModelFile(_Part):
@@ -48,7 +57,7 @@ class ModelFile(_Part):
 
     model_config = ConfigDict(title="model.json")
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     id: str
     """A digest of the numbers that decide scores and flags."""
     features: list[str] = Field(min_length=1)
@@ -83,6 +92,9 @@ class ModelFile(_Part):
     """The columns that give the features, in order."""
     normalize: bool
     fills_gaps: bool
+    drops_gaps: bool = False
+    na_values: list[str | float] = []
+    """More words and numbers that mean missing."""
     float32: bool
     automatic_k: bool
     """No rule was given for k, so the next refit keeps it."""
@@ -137,22 +149,31 @@ def save_model(parts: ModelParts, location: Location) -> None:
         "deviation": scaler.deviation,
         "spread": scaler.spread,
         "lively": fitted.lively,
-        "columns": [{key: v for key, v in vars(column).items() if v is not None} for column in layout.columns],
+        "columns": [{key: v for key, v in vars(column).items() if v} for column in layout.columns],
         "normalize": layout.normalize,
         "fills_gaps": layout.fills_gaps,
+        "drops_gaps": layout.drops_gaps,
+        "na_values": [
+            value if isinstance(value, str) or np.isfinite(value) else str(value) for value in layout.na_values
+        ],
         "float32": layout.float32,
         "automatic_k": parts.automatic_k,
         "excluded": parts.excluded,
         "contract": parts.contract,
     }
     lines = [b'  "%s": %s' % (key.encode(), to_json(v, fallback=np.ndarray.tolist)) for key, v in fields.items()]
-    location.write(b"{\n" + b",\n".join(lines) + b"\n}\n")
+    location.write(b"{\n" + b",\n".join(lines) + b"\n}\n", durable=True)
 
 
 def load_model(location: Location) -> ModelParts:
     saved = load_document(ModelFile, location)
-    columns = tuple(Analysed(c.name, c.length, None if c.levels is None else tuple(c.levels)) for c in saved.columns)
-    layout = Layout(columns, saved.normalize, saved.fills_gaps, saved.float32)
+    if saved.format_version == 1 and saved.contract and saved.contract.declared:
+        _coerce_categories(saved.contract.declared)
+    columns = tuple(
+        Analysed(c.name, c.length, None if c.levels is None else tuple(c.levels), c.true_or_false)
+        for c in saved.columns
+    )
+    layout = Layout(columns, saved.normalize, saved.fills_gaps, saved.float32, saved.drops_gaps, tuple(saved.na_values))
     center, scale, mean, deviation, spread = np.array(
         [saved.center, saved.scale, saved.mean, saved.deviation, saved.spread]
     )
@@ -171,3 +192,10 @@ def load_model(location: Location) -> ModelParts:
         id=saved.id,
     )
     return ModelParts(fitted, layout, saved.automatic_k, tuple(saved.excluded), saved.contract)
+
+
+def _coerce_categories(declared: dict[str, Any]) -> None:
+    """In format 1 a category stood only for a check of its levels, which plain text could pass."""
+    for column in (declared.get("columns") or {}).values():
+        if isinstance(column, dict) and column.get("dtype") == "category":
+            column["coerce"] = True

@@ -13,12 +13,12 @@ from functools import lru_cache
 from typing import Any
 
 from pca_tasks.errors import PCAError
+from pca_tasks.sources.files import File
 from pca_tasks.sources.inputs import Input
-from pca_tasks.sources.listing import File
 from pca_tasks.sources.location import Location
 
 _ENTRY = re.compile(r"[0-9a-f]{24}-[0-9a-f]{24}")
-_FACTS = "facts"
+_FOLDER, _FACTS = "_moments", "facts"
 
 
 def digest(facts: object) -> str:
@@ -34,7 +34,7 @@ class MomentStore:
     """
 
     def __init__(self, output: Location) -> None:
-        self.folder = output / "_moments"
+        self.folder = output / _FOLDER
         self._present = set(self.folder.names())
         self._used: set[str] = set()
         values, places = json.loads(self._read(_FACTS) or "[[], {}]")
@@ -67,25 +67,33 @@ class MomentStore:
             self._write(_FACTS, f"[[{','.join(distinct)}], {json.dumps(places)}]".encode())
             self._facts_changed = False
 
+    def forget_files_other_than(self, files: Iterable[File]) -> None:
+        """Entries hold raw rows, so they go with their file."""
+        self._forget(self._present | self._facts.keys(), files)
+
     def forget_unused(self, outside_window: Iterable[File]) -> None:
-        """Entries hold raw rows, so they go with their file, and with the settings that chose their columns."""
-        resting = {_file_key(str(file.location), file) for file in outside_window}
+        """They also go with the settings that chose their columns, which only a finished refit can tell."""
+        self._forget((self._present | self._facts.keys()) - self._used, outside_window)
+
+    def _forget(self, names: set[str], unless_of: Iterable[File]) -> None:
+        spared = set(map(_file_key, unless_of))
         with suppress(PCAError):
-            for name in (self._present | self._facts.keys()) - self._used:
-                if not _ENTRY.fullmatch(name) or name.partition("-")[0] in resting:
+            for name in names:
+                if not _ENTRY.fullmatch(name) or name.partition("-")[0] in spared:
                     continue
                 if name in self._facts:
                     del self._facts[name]
                     self._facts_changed = True
                 else:
                     (self.folder / name).remove()
+                    self._present.discard(name)
             self.save_facts()
             if any(name.startswith(".") for name in self._present):
                 self.folder.clear_leftovers()
 
     def _name(self, item: Input, topic: str) -> str:
         assert item.file is not None
-        name = f"{_file_key(item.name, item.file)}-{digest(f'{item.fingerprint} {topic}')}"
+        name = f"{_file_key(item.file)}-{digest(f'{item.fingerprint} {topic}')}"
         self._used.add(name)
         return name
 
@@ -101,8 +109,14 @@ class MomentStore:
         self._present.add(name)
 
 
-def _file_key(name: str, file: File) -> str:
-    return digest(f"{name} {file.stat.size} {file.stat.version}")
+def forget_all(output: Location) -> None:
+    """Delete an output's store. A fit that does not use it would let its raw rows outlive their files."""
+    with suppress(PCAError):
+        (output / _FOLDER).remove()
+
+
+def _file_key(file: File) -> str:
+    return digest(f"{file.location} {file.stat.size} {file.stat.version}")
 
 
 def _as_json(facts: Any) -> str:

@@ -10,21 +10,25 @@ import re
 import secrets
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pca_tasks.errors import PCAError
 from pca_tasks.sources.listing import RUN_ID
 from pca_tasks.sources.location import Location, NotFound
 from pca_tasks.sources.owner import is_abandoned, new_mark
-from pca_tasks.store import FORMAT_VERSION, load_document
-from pca_tasks.store.run_file import Pointer
+from pca_tasks.store import load_document
+from pca_tasks.store.run_file import Pointer, RunFile
+
+R = TypeVar("R")
 
 RENEW_SECONDS = 60
 LEASE_SECONDS = 3_600
 _RECORDS = {"runs": "run.json", "failed": "failure.json"}  # written last: a folder that has one is whole
 _SWAP_TRIES = 20
+_LEASE = rf"{RUN_ID}\.pca-"
 
 
 @dataclass(frozen=True)
@@ -40,25 +44,54 @@ class Output:
     root: Location
 
     def latest(self) -> Pointer | None:
+        location = self.root / "latest.json"
         try:
-            pointer = load_document(Pointer, self.root / "latest.json")
+            pointer = load_document(Pointer, location)
         except NotFound:
             return None
+        except PCAError:
+            if location.read().strip(b"\0"):
+                raise
+            return self._newest_whole_run()  # a power cut left the file empty
         if not re.fullmatch(RUN_ID, pointer.run_id):
-            raise PCAError(f"{self.root / 'latest.json'} is damaged: it names no run.")
+            raise PCAError(f"{location} is damaged: it names no run.")
         return pointer
 
-    def latest_folder(self) -> Location | None:
+    def read_latest(self, read: Callable[[Location], R]) -> R | None:
+        """Read from the latest run's folder, or from its successor's if it is pruned meanwhile. None with no run."""
         pointer = self.latest()
-        return None if pointer is None else self.root / "runs" / pointer.run_id
+        while pointer is not None:
+            try:
+                return read(self.folder_of(pointer.run_id))
+            except NotFound:
+                gone, pointer = pointer, self.latest()
+                if pointer == gone:
+                    raise
+        return None
+
+    def latest_record(self) -> RunFile | None:
+        try:
+            return self.read_latest(lambda folder: load_document(RunFile, folder / "run.json"))
+        except NotFound:  # deleted by hand
+            return None
+
+    def folder_of(self, run_id: str) -> Location:
+        return self.root / "runs" / run_id
+
+    def refuse_mixing(self, *, is_fit: bool) -> None:
+        """An output holds fits or scoring runs. Together, one kind would displace and prune the other."""
+        latest = self.latest_record()
+        if latest is not None and (latest.fit is not None) != is_fit:
+            held, new = ("scoring runs", "a fit") if is_fit else ("fits", "a scoring run")
+            raise PCAError(f"{self.root} holds {held}, which {new} would displace. Write somewhere else.")
 
     @contextmanager
     def stage(self, kind: str = "runs") -> Iterator[Staged]:
         """A folder to fill. Unless it is sealed within the block, it is deleted."""
         run_id = f"{dt.datetime.now(dt.UTC):%Y%m%dT%H%M%S%f}Z-{secrets.token_hex(3)}"
-        final, lease = self.root / kind / run_id, self._staging / f"{run_id}.{new_mark()}"
+        final, lease = self.root / kind / run_id, self.staging / f"{run_id}.{new_mark()}"
         # Object storage cannot rename, so there a run is written in place and its record comes last.
-        staged = Staged(run_id, self._staging / run_id if self.root.is_local else final, final, lease)
+        staged = Staged(run_id, self.staging / run_id if self.root.is_local else final, final, lease)
         self._clear_leftovers()
         lease.write(b"")
         stop = threading.Event()
@@ -77,7 +110,7 @@ class Output:
         """Write the record, and put the folder in its place."""
         if staged.lease.stat() is None:
             raise PCAError(f"This run stalled for over an hour, and another cleared it from {self.root}. Run again.")
-        (staged.folder / _RECORDS[staged.final.parent.name]).write(record)
+        (staged.folder / _RECORDS[staged.final.parent.name]).write(record, durable=True)
         if self.root.is_local:
             for name in ("scores", "rejected"):
                 for child in (staged.folder / name).children():
@@ -87,73 +120,104 @@ class Output:
             def move() -> None:
                 os.makedirs(staged.final.parent.path, exist_ok=True)
                 os.rename(staged.folder.path, staged.final.path)
+                staged.final.parent.sync_names()
 
             staged.final.attempt("write", move)
 
-    def commit(self, run_id: str, date: dt.date) -> None:
-        """Make the run the latest, unless the latest is of a later date."""
-        pointer = Pointer(format_version=FORMAT_VERSION, run_id=run_id, date=date.isoformat(), path=f"runs/{run_id}")
-        if self.root.is_local:
-            self._commit_locally(pointer)
-        else:
-            self._commit_remotely(pointer)
+    def commit(self, run_id: str, date: str) -> bool:
+        """Make the run the latest, unless the latest is of a later date. True if it was made so."""
+        pointer = _pointer(run_id, date)
+        return self._commit_locally(pointer) if self.root.is_local else self._commit_remotely(pointer)
 
     def prune(self, keep: int) -> None:
-        """Keep the newest runs and as many failures. The latest run counts as one, and always stays."""
+        """Keep the newest runs by date, and as many failures. The latest run counts as one, and always stays."""
         with suppress(PCAError):  # the run is published; the next one tries again
-            for kind, record in _RECORDS.items():
-                # In this order: a run that is listed and has no lease can no longer become the latest.
-                ours = sorted((n for n in (self.root / kind).children() if re.fullmatch(RUN_ID, n)), reverse=True)
-                leased = {name.partition(".")[0] for name in self._staging.children()}
-                latest = self.latest() if kind == "runs" else None
-                others = [name for name in ours if latest is None or name != latest.run_id]
-                for name in others[keep - (latest is not None) :]:
-                    if name not in leased:
-                        self._delete(self.root / kind / name, record)
+            # In this order: a run that is listed and has no lease can no longer become the latest.
+            runs, failures = self._run_ids("runs"), self._run_ids("failed")
+            leased = self.leased_runs()
+            surplus = [("failed", name) for name in failures[keep:]]
+            if len(runs) > keep:
+                surplus += [("runs", name) for name in self._beyond(runs, keep)]
+            for kind, name in surplus:
+                if name not in leased:
+                    self._delete(self.root / kind / name, _RECORDS[kind])
+
+    def leased_runs(self) -> set[str]:
+        return {name.partition(".")[0] for name in self.staging.children() if re.match(_LEASE, name)}
 
     @property
-    def _staging(self) -> Location:
+    def staging(self) -> Location:
         return self.root / "_staging"
 
-    def _supersedes(self, pointer: Pointer) -> bool:
-        current = self.latest()
-        return current is None or current.date <= pointer.date
+    def _run_ids(self, kind: str) -> list[str]:
+        """Newest first."""
+        return sorted((name for name in (self.root / kind).names() if re.fullmatch(RUN_ID, name)), reverse=True)
 
-    def _commit_locally(self, pointer: Pointer) -> None:
+    def _records(self, run_ids: list[str]) -> dict[str, RunFile]:
+        """Of the runs that are whole."""
+        records = {}
+        for run_id in run_ids:
+            with suppress(PCAError):
+                records[run_id] = load_document(RunFile, self.folder_of(run_id) / "run.json")
+        return records
+
+    def _beyond(self, run_ids: list[str], keep: int) -> list[str]:
+        """The runs to delete: remains of runs, and the oldest of the latest one's kind."""
+        latest = self.latest_record()
+        others = [run_id for run_id in run_ids if latest is None or run_id != latest.run_id]
+        records = self._records(others)
+        remains = [
+            name for name in others if name not in records and (self.folder_of(name) / "run.json").stat() is None
+        ]
+        alike = [r for r in records.values() if latest is None or (r.fit is None) == (latest.fit is None)]
+        alike.sort(key=_recency, reverse=True)
+        return remains + [record.run_id for record in alike[keep - (latest is not None) :]]
+
+    def _newest_whole_run(self) -> Pointer | None:
+        newest = max(self._records(self._run_ids("runs")).values(), key=_recency, default=None)
+        return None if newest is None else _pointer(newest.run_id, newest.date)
+
+    def _supersedes(self, pointer: Pointer) -> bool:
+        return supersedes(pointer.run_id, pointer.date, self.latest())
+
+    def _commit_locally(self, pointer: Pointer) -> bool:
         from filelock import FileLock
 
-        def swap() -> None:
-            with FileLock((self._staging / ".lock").path):  # released by the system if this process dies
+        def swap() -> bool:
+            with FileLock((self.staging / ".lock").path):  # released by the system if this process dies
                 if not self._supersedes(pointer):
-                    return
-                (self.root / "latest.json").write(pointer.model_dump_json(indent=2).encode())
+                    return False
+                (self.root / "latest.json").write(pointer.model_dump_json(indent=2).encode(), durable=True)
                 link, target = self.root / f".{new_mark()}.tmp", (self.root / "latest").path
                 with suppress(OSError):  # no links here
                     if os.path.islink(target) or not os.path.exists(target):
                         os.symlink(pointer.path, link.path, target_is_directory=True)
                         os.replace(link.path, target)
+                return True
 
-        self.root.attempt("write", swap)
+        return self.root.attempt("write", swap)
 
-    def _commit_remotely(self, pointer: Pointer) -> None:
+    def _commit_remotely(self, pointer: Pointer) -> bool:
         target, data = self.root / "latest.json", pointer.model_dump_json(indent=2).encode()
 
-        def swap() -> bool:
+        def swap() -> bool | None:
             seen = target.stat()
             if not self._supersedes(pointer):
-                return True
+                return False
             condition = {"IfMatch": f'"{seen.version}"'} if seen else {"IfNoneMatch": "*"}
             try:
                 target.fs.pipe_file(target.path, data, **(condition if "s3" in target.fs.protocol else {}))
             except OSError as error:
                 code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
                 if code in ("PreconditionFailed", "ConditionalRequestConflict") or error.errno == errno.EEXIST:
-                    return False  # another run got there first: look again
+                    return None  # another run got there first: look again
                 raise
             return True
 
-        if not any(target.attempt("write", swap) for _ in range(_SWAP_TRIES)):
-            raise PCAError(f"Other runs keep changing {target}. Run again.")
+        for _ in range(_SWAP_TRIES):
+            if (is_latest := target.attempt("write", swap)) is not None:
+                return is_latest
+        raise PCAError(f"Other runs keep changing {target}. Run again.")
 
     def _delete(self, folder: Location, record: str) -> None:
         """The record goes first, so that a folder half deleted is never taken for a whole one."""
@@ -163,7 +227,7 @@ class Output:
     def _discard(self, run_id: str) -> None:
         """Delete what is left of a run that was never sealed."""
         if self.root.is_local:
-            (self._staging / run_id).remove()
+            (self.staging / run_id).remove()
             return
         for kind, record in _RECORDS.items():
             if (self.root / kind / run_id / record).stat() is None:
@@ -171,21 +235,48 @@ class Output:
 
     def _clear_leftovers(self) -> None:
         with suppress(PCAError):
-            folders = [name for name in self._staging.children() if re.fullmatch(RUN_ID, name)]
-            leases = {name: stat for name, stat in self._staging.children().items() if re.match(rf"{RUN_ID}\.", name)}
+            folders = [name for name in self.staging.children() if re.fullmatch(RUN_ID, name)]
+            leases = {name: stat for name, stat in self.staging.children().items() if re.match(_LEASE, name)}
             for name, stat in leases.items():
                 if is_abandoned(name, stat.modified, LEASE_SECONDS):
                     if self.root.is_local:  # first, so that a run that wakes up cannot seal
-                        (self._staging / name).remove()
+                        (self.staging / name).remove()
                     self._discard(name.partition(".")[0])
-                    (self._staging / name).remove()
+                    (self.staging / name).remove()
             for run_id in set(folders) - {name.partition(".")[0] for name in leases}:
                 self._discard(run_id)
         if self.root.is_local:
             self.root.clear_leftovers()
-            self._staging.clear_leftovers()
+            self.staging.clear_leftovers()
         else:  # parts are written here before they are uploaded
             Location.of(tempfile.gettempdir()).clear_leftovers()
+
+
+def supersedes(run_id: str, date: str, latest: Pointer | None) -> bool:
+    """Whether a run takes over from the latest. One that was dated in the future holds back no run that is not."""
+    if latest is None or latest.date <= date:
+        return True
+    return is_dated_ahead(latest.run_id, latest.date) and not is_dated_ahead(run_id, date)
+
+
+def is_dated_ahead(run_id: str, date: str) -> bool:
+    """Whether the date had come nowhere on earth when the run started."""
+    return date > (_started(run_id) + dt.timedelta(days=1)).isoformat()
+
+
+def _started(run_id: str) -> dt.date:
+    return dt.date.fromisoformat(run_id[:8])
+
+
+def _recency(record: RunFile) -> tuple[str, str]:
+    """A run that was dated in the future ranks by the day that it ran."""
+    if is_dated_ahead(record.run_id, record.date):
+        return _started(record.run_id).isoformat(), record.run_id
+    return record.date, record.run_id
+
+
+def _pointer(run_id: str, date: str) -> Pointer:
+    return Pointer(format_version=1, run_id=run_id, date=date, path=f"runs/{run_id}")
 
 
 def _renew(lease: Location, stop: threading.Event) -> None:

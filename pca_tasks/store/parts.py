@@ -1,6 +1,7 @@
 """Writes record batches as one Parquet file, whole or not at all."""
 
 import base64
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -11,9 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pca_tasks.errors import PCAError
-from pca_tasks.sources.location import Location
+from pca_tasks.sources.location import Location, NotFound
 from pca_tasks.sources.numbers import is_text
-from pca_tasks.sources.parquet import OUR_MARK
+from pca_tasks.sources.parquet import OUR_MARK, reading
+from pca_tasks.sources.splits import size_of
 
 LABELS = ("pca_cause", "pca_model")  # handed to the writer as dictionaries, which spares it the hashing
 _ROW_GROUP_BYTES = 1 << 24
@@ -43,7 +45,7 @@ class ParquetSink:
 
     def append(self, batch: pa.RecordBatch) -> None:
         self._held.append(batch)
-        self._held_bytes += batch.nbytes
+        self._held_bytes += size_of(batch)
         if self._held_bytes >= _ROW_GROUP_BYTES:
             self._flush()
 
@@ -54,20 +56,27 @@ class ParquetSink:
         if self._writer is not None:
             self._writer.close()
 
+    def discard(self) -> None:
+        """Give the file up. The block then ends without it."""
+        self._held, self._even_empty, self._writer = [], False, None
+        error = PCAError("discarded")
+        self._stack.__exit__(PCAError, error, None)
+
     def _flush(self) -> None:
         if self._writer is None:
             path = self._stack.enter_context(self._location.replacing())
-            self._writer = self._stack.enter_context(self._open(path))
+            file = self._stack.enter_context(pa.OSFile(os.fsencode(path), "wb"))
+            self._writer = self._stack.enter_context(self._open(file))
         if self._held:
             self._writer.write_table(pa.Table.from_batches(self._held))
         self._held, self._held_bytes = [], 0
 
-    def _open(self, path: str) -> pq.ParquetWriter:
+    def _open(self, file: pa.NativeFile) -> pq.ParquetWriter:
         # Scores are noise to a compressor, and encoding them would take longer than computing them.
         others = [field for field in self._schema if not _COMPUTED.fullmatch(field.name)]
         try:
             writer = pq.ParquetWriter(
-                path,
+                file,
                 self._schema,
                 compression={field.name: "snappy" for field in others},
                 use_dictionary=[field.name for field in others if is_text(field.type)],
@@ -87,15 +96,21 @@ def as_read(schema: pa.Schema) -> pa.Schema:
     return pa.schema([f.with_type(pa.string()) if f.name in LABELS else f for f in schema], schema.metadata)
 
 
-def read_parts(folder: Location) -> Iterator[pa.Table]:
-    """The row groups of a folder's parts, in order; an empty part gives one empty table."""
-    for name, stat in sorted(folder.children().items()):
-        if name.endswith(".parquet"):
-            with (folder / name).open(stat.size) as source:
-                file = pq.ParquetFile(source)
-                yield from map(file.read_row_group, range(file.num_row_groups))
-                if not file.num_row_groups:
-                    yield file.schema_arrow.empty_table()
+def read_parts(folder: Location, rows: int) -> Iterator[pa.Table]:
+    """The row groups of a folder's parts, in order; an empty part gives one empty table. They must add up to `rows`."""
+    parts = {name: stat for name, stat in sorted(folder.children().items()) if name.endswith(".parquet")}
+    if not parts:
+        raise NotFound(f"{folder} is gone. It may have been pruned by keep_runs.")
+    found = 0
+    for name, stat in parts.items():
+        with reading(folder / name), (folder / name).open(stat.size) as source:
+            file = pq.ParquetFile(source)
+            found += file.metadata.num_rows
+            yield from map(file.read_row_group, range(file.num_row_groups))
+            if not file.num_row_groups:
+                yield file.schema_arrow.empty_table()
+    if found != rows:
+        raise NotFound(f"{folder} holds {found:,} rows, but its run wrote {rows:,}. A part was deleted or added.")
 
 
 def part_name(number: int) -> str:

@@ -30,6 +30,8 @@ class InputRecord(_Part):
     name: str
     fingerprint: str | None
     rows: int
+    empty_rows: int = 0
+    """Rows of a text file with no cell filled. They are no rows of the run."""
 
 
 class Change(_Part):
@@ -61,7 +63,7 @@ class RunFile(_Part):
 
     model_config = ConfigDict(title="run.json")
 
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     run_id: str
     date: str
     source: str
@@ -82,6 +84,8 @@ class RunFile(_Part):
     """Null in a scoring run."""
     columns: ColumnRoles
     notes: list[str]
+    scores_file: str | None = None
+    """Where scores_path led."""
     settings: dict[str, Any]
     inputs: list[InputRecord]
     versions: dict[str, str]

@@ -9,37 +9,36 @@ from typing import Any
 
 import numpy as np
 
-from pca_tasks.contract import Failure
+from pca_tasks.contract import Failure, Rejects
 from pca_tasks.core.moments import Moments, merge
 from pca_tasks.core.sample import Sample, join
-from pca_tasks.store import FORMAT_VERSION
 
+_FORMAT = 1
 _VECTORS = ("shift", "offset", "low", "high")
 _TIERS = 8
 
 
 @dataclass
 class Summary:
-    rejected: int = 0
-    failures: Counter[Failure] = field(default_factory=Counter)
+    rejects: Rejects = field(default_factory=Rejects)
     moments: Moments | None = None
     samples: list[Sample] = field(default_factory=list)
     inputs_with_rejects: tuple[str, ...] = ()  # known only where files are summarized one by one
 
     def __add__(self, later: "Summary") -> "Summary":
-        failures = self.failures + later.failures if later.failures else self.failures
         moments = merge(self.moments, later.moments)
         inputs = self.inputs_with_rejects + later.inputs_with_rejects
-        return Summary(self.rejected + later.rejected, failures, moments, self.samples + later.samples, inputs)
+        return Summary(self.rejects + later.rejects, moments, self.samples + later.samples, inputs)
 
 
 def encode(summary: Summary, rate: float, d: int, dtype: np.dtype) -> bytes:
     """A header, the moments, then the sample by priority: a refit at a lower rate reads only a prefix."""
     moments, body = summary.moments, b""
     header: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "rejected": summary.rejected,
-        "failures": [[*failure, rows] for failure, rows in summary.failures.items()],
+        "format_version": _FORMAT,
+        "rejected": summary.rejects.rows,
+        "dropped": summary.rejects.dropped,
+        "failures": [[*failure, rows] for failure, rows in summary.rejects.failures.items()],
         "moments": None,
     }
     if moments is not None:
@@ -74,14 +73,14 @@ def decode(read: Callable[[int, int], bytes], rate: float, d: int, dtype: np.dty
         return None
     header = json.loads(text)
     tier = next((tier for tier in header["tiers"] if tier[0] >= rate), None)
-    if tier is None or header["format_version"] != FORMAT_VERSION:
+    if tier is None or header["format_version"] != _FORMAT:
         return None
     body = read(start, start + tier[1])
     if len(body) != tier[1] or zlib.crc32(body) != tier[2]:
         return None
 
     failures = Counter({Failure(column, problem): rows for column, problem, rows in header["failures"]})
-    summary, used = Summary(header["rejected"], failures), 0
+    summary, used = Summary(Rejects(header["rejected"], failures, header.get("dropped", 0))), 0
     if header["moments"]:
         n, weight, weight_squares, has_gaps = header["moments"]
         numbers = np.frombuffer(body, "<f8", (4 + (3 if has_gaps else 1) * d) * d).reshape(-1, d)

@@ -1,0 +1,39 @@
+"""What parsing some consecutive rows of an input gives."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from pca_tasks.core import Array
+from pca_tasks.sources.numbers import Notation, Tally, is_text
+
+if TYPE_CHECKING:
+    from pca_tasks.sources.text.totals import Sums
+
+# What can be passed over within a file, as a note says it. {} is where the noun becomes plural.
+EMPTY_ROWS = "empty row{}"
+TITLE_LINES = "line{} above the header"
+REPEATED_HEADERS = "repeat{} of the header"
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of an input, typed on their own."""
+
+    table: pa.Table
+    tallies: Mapping[str, Tally] = field(default_factory=dict)
+    converted: frozenset[str] = frozenset()  # columns that were text, and are now numbers
+    passed_over: Counter[str] = field(default_factory=Counter)
+    gaps: Array | None = None  # for each row that was passed over, the rows of the table before it
+    remarks: tuple[str, ...] = ()  # on the input as a whole, each a sentence without its full stop
+    sums: "Sums | None" = None
+    first_data_line: int = 0
+
+
+def typed_chunk(table: pa.Table, notation: Notation) -> Chunk:
+    """For rows that came with their types."""
+    columns = zip(table.column_names, table.columns, strict=True)
+    return Chunk(table, {name: notation.tally(column) for name, column in columns if is_text(column.type)})

@@ -1,0 +1,99 @@
+"""A chunk of text cells as typed columns, less the rows that hold no data."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pca_tasks.core import Array
+from pca_tasks.errors import PCAError
+from pca_tasks.sources import MAX_CELL_BYTES
+from pca_tasks.sources.chunks import EMPTY_ROWS, REPEATED_HEADERS, Chunk
+from pca_tasks.sources.missing import MissingValues
+from pca_tasks.sources.numbers import Tally, parse_numbers
+from pca_tasks.sources.text import too_long
+from pca_tasks.sources.text.dialect import Dialect
+from pca_tasks.sources.text.totals import Sums
+
+
+class NulBytes(Exception):
+    """Text has NUL bytes. Whoever has the file's lines says where."""
+
+
+@dataclass(frozen=True)
+class TextChunk:
+    """Rows still as text. Reading their numbers is most of the work, so worker threads do it."""
+
+    cells: pa.Table
+    file: str
+    dialect: Dialect
+    missing: MissingValues
+    as_text: frozenset[str]
+    short_empty_rows: list[int]  # for each empty row of another width, the rows of `cells` before it
+
+    def __call__(self) -> Chunk:
+        empty, repeated = _empty_rows(self.cells), self._repeats_of_header()
+        dropped = np.union1d(empty, repeated)
+        cells = self.cells
+        if len(dropped):
+            cells = cells.filter(np.isin(np.arange(len(cells)), dropped, invert=True))
+        places = np.sort(np.concatenate([dropped, self.short_empty_rows])).astype(np.int64)
+
+        columns, tallies, numbers, converted = {}, {}, {}, set()
+        for position, (name, chunked) in enumerate(zip(cells.column_names, cells.columns, strict=True)):
+            text = chunked.combine_chunks()
+            values, _, tally = parse_numbers(text, self.dialect.marks[position], self.missing)
+            if tally.is_numeric:
+                numbers[position] = values
+            if tally.is_numeric and not tally.words and name not in self.as_text:
+                columns[name], tallies[name] = values, tally
+                converted.add(name)
+            elif text.null_count < len(text) or self.dialect.names[position]:
+                columns[name], tallies[name] = self._checked_text(text, name, tally), tally
+        return Chunk(
+            table=pa.table(columns) if columns else cells.select([]),
+            tallies=tallies,
+            converted=frozenset(converted),
+            passed_over=Counter({EMPTY_ROWS: len(empty) + len(self.short_empty_rows), REPEATED_HEADERS: len(repeated)}),
+            gaps=places - np.searchsorted(dropped, places),
+            sums=Sums.of(numbers, len(cells), cells.num_columns),
+        )
+
+    def _repeats_of_header(self) -> Array:
+        """Appending to a file often writes its header again."""
+        rows = np.arange(len(self.cells) if self.dialect.drops_repeats else 0)
+        for position, name in reversed(list(enumerate(self.dialect.names))):
+            if name and len(rows):
+                column = self.cells.column(position)
+                column = column if len(rows) == len(column) else column.take(rows)
+                rows = rows[pc.equal(pc.utf8_trim(column, ' \t\ufeff"'), name).fill_null(False).to_numpy()]
+        return rows
+
+    def _checked_text(self, text: pa.Array, name: str, tally: Tally) -> pa.Array:
+        if text.null_count == len(text):
+            return pa.nulls(len(text))
+        if pc.max(pc.binary_length(text)).as_py() > MAX_CELL_BYTES:
+            raise too_long(f"Column {name!r} of {self.file}")
+        if b"\0" in text.buffers()[2].to_pybytes() and pc.any(pc.match_substring(text, "\0")).as_py():
+            raise NulBytes
+        if tally.words and self._swallows_rows(text):
+            raise PCAError(f"A quote in column {name!r} of {self.file} is never closed, and swallows rows.")
+        return pc.utf8_trim_whitespace(text)
+
+    def _swallows_rows(self, text: pa.Array) -> bool:
+        """Whether a cell has a line in it that looks like a row of this file."""
+        numeric = self.dialect.numeric
+        if len(numeric) < 2 or not any(numeric) or not pc.any(pc.match_substring(text, "\n")).as_py():
+            return False
+        separator = f"\\x{ord(self.dialect.separator.character):02x}"
+        cells = [r"[-+\d.,eE ]+" if is_numeric else rf"[^{separator}\n]*" for is_numeric in numeric[:200]]
+        return bool(pc.any(pc.match_substring_regex(text, r"\n" + separator.join(cells))).as_py())
+
+
+def _empty_rows(cells: pa.Table) -> Array:
+    """Spreadsheets save an empty row as a line of separators, and pandas a row of NaN."""
+    if not all(column.null_count for column in cells.columns):
+        return np.zeros(0, np.int64)
+    return np.flatnonzero(np.logical_and.reduce([column.is_null().to_numpy() for column in cells.columns]))

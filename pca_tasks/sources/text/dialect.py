@@ -1,0 +1,134 @@
+"""Finds how a delimited file is laid out: its separator, its names, where its data starts and its decimal marks."""
+
+import re
+from dataclasses import dataclass
+
+from pca_tasks.errors import PCAError
+from pca_tasks.sources import MAX_CELL_BYTES
+from pca_tasks.sources.missing import MissingValues
+from pca_tasks.sources.numbers import Mark
+from pca_tasks.sources.text import too_long
+from pca_tasks.sources.text.header import can_tell_repeats, candidate_headers, find_header, refuse_row_about_columns
+from pca_tasks.sources.text.lines import Lines
+from pca_tasks.sources.text.marks import find_marks
+from pca_tasks.sources.text.rows import Head, Row, Separator, is_numeric, split_rows
+
+_SEPARATORS = "\t;|,"  # a comma comes last, since it also turns up in numbers and prose
+_SPACES = [Separator(" "), Separator(" ", aligned=True)]
+_ONE_COLUMN = Separator("\x1f")  # it splits nothing
+_DECLARED = re.compile(r'"?sep=(.)"?[,;]*\s*', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: Separator
+    names: list[str]  # one for each cell of a row; "" where the header has none
+    lines_before_data: int  # up to and including the header
+    first_data_line: int  # the first after them that has a cell
+    marks: list[Mark]
+    numeric: list[bool]  # for each column, whether the first rows are mostly numbers
+    title_lines: int = 0  # lines with cells that were found to lie above the header
+    has_numbers_for_names: bool = False
+    drops_repeats: bool = False  # a row with the same cells as the header is the header again
+
+
+def sniff(first_lines: list[str], lines: Lines) -> Dialect:
+    """The dialect of a file, from its first lines and the options."""
+    settings, missing = lines.settings, MissingValues.of(lines.settings.na_values)
+    delimiter = settings.delimiter
+    if declared := _DECLARED.fullmatch("".join(first_lines[:1])):
+        first_lines, delimiter = ["\n", *first_lines[1:]], delimiter or declared[1]
+    head = _best_split(first_lines, delimiter, missing, lines.name)
+
+    header = None if settings.header_line == "none" else find_header(head, lines)
+    start = head.rows[0].first_line - 1 if header is None else header.last_line
+    data = [row for row in head.rows if row.first_line > start and len(row.cells) == head.width]
+    marks: list[Mark] = [None] * head.width
+    if data:
+        marks = find_marks([row.cells for row in data], head.separator.character, settings.decimal, missing)
+    first_data_line = data[0].first_line if data else start + 1
+    if header is None:
+        names = [f"x{j}" for j in range(head.width)]
+        return Dialect(head.separator, names, start, first_data_line, marks, head.numeric)
+
+    refuse_row_about_columns(head, data, lines)
+    over_numbers = head.over_numbers(header)
+    return Dialect(
+        separator=head.separator,
+        names=_names(header, head, data, first_lines, lines.name),
+        lines_before_data=start,
+        first_data_line=first_data_line,
+        marks=marks,
+        numeric=head.numeric,
+        title_lines=sum(row.last_line < header.first_line for row in head.rows),
+        has_numbers_for_names=settings.header_line is None
+        and bool(over_numbers)
+        and all(map(is_numeric, over_numbers)),
+        drops_repeats=not settings.every_row_is_data and can_tell_repeats(header, head, data),
+    )
+
+
+def _best_split(first_lines: list[str], delimiter: str | None, missing: MissingValues, name: str) -> Head:
+    text = "".join(first_lines)
+    if delimiter is not None:
+        separators = _SPACES if delimiter == " " else [Separator(delimiter)]
+    else:
+        separators = [Separator(character) for character in _SEPARATORS if character in text]
+        separators += [*(_SPACES if " " in text else ()), _ONE_COLUMN]
+    heads = [Head(rows, separator, missing) for separator in separators if (rows := split_rows(first_lines, separator))]
+    if not heads:
+        raise too_long(name) if len(text) > MAX_CELL_BYTES else PCAError(f"{name} is empty.")
+    return heads[0] if len(heads) == 1 else max(heads, key=_plausibility)
+
+
+def _plausibility(head: Head) -> tuple[int, float]:
+    """Highest for a separator that gives a row of names, over rows of the same width."""
+    regularity = round(len(head.body) / len(head.lower_half), 1)
+    if head.width == 1:
+        return 1, regularity
+    is_space = head.separator.character == " "
+    if is_space and not _looks_spaced(head):
+        return 0, regularity
+    headers = [row for row in candidate_headers(head) if len(row.cells) >= max(head.width - 1, 2)]
+    if headers:
+        return (3 if is_space else 4), regularity
+    # "1,5" under a one-word header is a decimal comma, not two columns.
+    has_title = len(head.rows[0].cells) == 1
+    return (0 if has_title and head.width == 2 else 2), regularity
+
+
+def _looks_spaced(head: Head) -> bool:
+    """Spaces are in prose and in times too, so they must split every row alike, and set numbers apart."""
+    if len(head.body) < len(head.lower_half) or not any(head.numeric):
+        return False
+    if head.separator.aligned:
+        return True
+    # Single spaces leave an empty cell for a gap. Padding does too, but also among the names.
+    return all(head.rows[0].cells[1:]) and len(head.rows[0].cells) >= head.width - 1
+
+
+def _names(header: Row, head: Head, data: list[Row], first_lines: list[str], name: str) -> list[str]:
+    cells, width = head.without_hash(header), head.width
+    if any(cells[width:]):
+        raise PCAError(
+            f"The header of {name} has {len(cells)} names, but its rows have {width} cells. "
+            "Mend the file, or set delimiter or header_line."
+        )
+    if len(cells) != width - 1 or not any(row.cells[-1] for row in data):
+        return [*cells, *[""] * width][:width]
+    if not _starts_with_row_names(head, data, first_lines):
+        raise PCAError(
+            f"The rows of {name} have one more cell than its header. Name every column; "
+            "if a comma is both separator and decimal mark, save the file with another delimiter."
+        )
+    return ["", *cells]  # R writes no name over its row names
+
+
+def _starts_with_row_names(head: Head, data: list[Row], first_lines: list[str]) -> bool:
+    labels = [row.cells[0] for row in data]
+    if not head.numeric[0] or labels == [str(number) for number in range(1, len(data) + 1)]:
+        return True
+    if len(set(labels)) < len(labels):
+        return False
+    are_quoted = all(first_lines[row.first_line - 1].lstrip().startswith('"') for row in data)
+    return are_quoted or (head.separator.character != "," and all(map(str.isdecimal, labels)))

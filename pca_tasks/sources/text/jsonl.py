@@ -1,0 +1,168 @@
+"""JSON records, one a line or in one array. Blocks are typed one by one, so a late surprise costs only its own row."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from pca_tasks.errors import PCAError
+from pca_tasks.sources.chunks import Chunk, typed_chunk
+from pca_tasks.sources.columns import check_names
+from pca_tasks.sources.numbers import Notation
+from pca_tasks.sources.tables import array_of_cells
+from pca_tasks.sources.text import wrong_encoding
+from pca_tasks.sources.text.lines import MAX_LINE_CHARACTERS, as_text
+
+_BLOCK_CHARACTERS = 1 << 23
+_CELLS_PER_CHARACTER = 2  # Arrow gives every row a cell for every key that any row has
+_MAX_STRUCT_FIELDS = 200
+_BETWEEN_RECORDS = re.compile(r"\s*,?\s*")
+
+
+@dataclass(frozen=True)
+class JsonChunk:
+    text: str  # a record on each line
+    file: str
+    first_line: int
+    notation: Notation
+
+    def __call__(self) -> Chunk:
+        data, table = self.text.encode(), None
+        try:
+            if not self._is_sparse(_count_keys(data)):
+                table = _read_with_arrow(data)
+        except pa.ArrowException:  # a key changes type, or a line is broken
+            pass
+        if table is None or any(map(_may_be_rounded, table.columns)):
+            table = self._read_line_by_line()
+        check_names(table.column_names, self.file)
+        return typed_chunk(table, self.notation)
+
+    def _is_sparse(self, keys: int) -> bool:
+        """Whether a cell for each key in each row would take far more memory than the text does."""
+        cells = keys * self.text.count("\n")
+        return cells > _CELLS_PER_CHARACTER * max(len(self.text), _BLOCK_CHARACTERS)
+
+    def _read_line_by_line(self) -> pa.Table:
+        rows = []
+        for number, line in enumerate(self.text.split("\n"), self.first_line):
+            if not line.strip():
+                continue
+            try:
+                row = json.loads(line, object_pairs_hook=self._unique_keys)
+            except (ValueError, RecursionError):
+                row = None
+            if not isinstance(row, dict):
+                raise PCAError(f"Line {number:,} of {self.file} is not a JSON object. JSON Lines has one a line.")
+            rows.append(row)
+        names = dict.fromkeys(name for row in rows for name in row)
+        check_names(list(names), self.file)
+        if self._is_sparse(len(names)):
+            raise PCAError(
+                f"The records of {self.file} have {len(names):,} different keys, and each has few of them. "
+                "Put the keys that vary in one nested object."
+            )
+        return pa.table({name: _column([row.get(name) for row in rows]) for name in names})
+
+    def _unique_keys(self, pairs: list[tuple[str, object]]) -> dict[str, object]:
+        check_names([key for key, _ in pairs], self.file)
+        return dict(pairs)
+
+
+def json_chunks(stream: pa.NativeFile, name: str, encoding: str, notation: Notation) -> Iterator[JsonChunk]:
+    """The work of typing each block of records."""
+    line = 1
+    try:
+        with as_text(stream, encoding) as text:
+            text.reconfigure(newline=None)
+            start = text.read(_BLOCK_CHARACTERS)
+            is_array = re.match(r"\s*\[\s*[{\]]", start)
+            for block in _array_blocks(start, text, name) if is_array else _line_blocks(start, text, name):
+                if block.strip():
+                    yield JsonChunk(block, name, line, notation)
+                line += block.count("\n")
+    except UnicodeError:
+        raise wrong_encoding(name, encoding) from None
+
+
+def _line_blocks(block: str, text: IO[str], name: str) -> Iterator[str]:
+    while block:
+        rest = text.readline(MAX_LINE_CHARACTERS)
+        if len(rest) == MAX_LINE_CHARACTERS:
+            raise PCAError(f"{name} has a line above the limit of {MAX_LINE_CHARACTERS >> 20} MB.")
+        yield block + rest
+        block = text.read(_BLOCK_CHARACTERS)
+
+
+def _array_blocks(held: str, text: IO[str], name: str) -> Iterator[str]:
+    """The records of one array, a line each, without holding the array."""
+    decode, done = json.JSONDecoder().raw_decode, 0
+    held = held[held.index("[") + 1 :]
+    while True:
+        records, held = _whole_records(held, decode)
+        done += len(records)
+        yield "".join(records)
+        more = text.read(_BLOCK_CHARACTERS)
+        if not more or len(held) > MAX_LINE_CHARACTERS:
+            break
+        held += more
+    if held.strip() != "]":
+        raise PCAError(
+            f"Record {done + 1:,} of the array in {name} is no JSON object, is cut short, "
+            f"or is above the limit of {MAX_LINE_CHARACTERS >> 20} MB."
+        )
+
+
+def _whole_records(text: str, decode: Any) -> tuple[list[str], str]:
+    """The objects that the text starts with, each as a line, and what is left."""
+    records, end = [], 0
+    while (gap := _BETWEEN_RECORDS.match(text, end)) and text.startswith("{", gap.end()):
+        try:
+            end = decode(text, gap.end())[1]
+        except (ValueError, RecursionError):
+            break
+        records.append(text[gap.end() : end].replace("\n", " ") + "\n")
+    return records, text[end:]
+
+
+def _count_keys(data: bytes) -> int:
+    """About how many different keys there are, at any depth: the pieces between quotes that a colon follows."""
+    pieces = pc.split_pattern(pa.array([data], pa.large_binary()), b'"').flatten()
+    is_key = pc.or_(pc.starts_with(pieces[1:], ":"), pc.starts_with(pieces[1:], " :"))
+    return len(pc.unique(pieces[:-1].filter(is_key)))
+
+
+def _read_with_arrow(data: bytes) -> pa.Table:
+    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    table = pyarrow.json.read_json(pa.BufferReader(data), options)
+    # Arrow turns text that looks like a time into one, and drops its zone.
+    times = pa.schema([(f.name, pa.string()) for f in table.schema if pa.types.is_timestamp(f.type)])
+    if len(times):
+        as_written = pyarrow.json.ParseOptions(explicit_schema=times)
+        table = pyarrow.json.read_json(pa.BufferReader(data), options, as_written).select(table.column_names)
+    return table
+
+
+def _may_be_rounded(column: pa.ChunkedArray) -> bool:
+    """Arrow reads whole numbers past int64, such as 64-bit hashes, as floats."""
+    return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**63
+
+
+def _column(cells: list[Any]) -> pa.Array:
+    """Objects whose keys keep changing are maps, not records. They stay JSON text."""
+    keys: set[str] = set()
+    nested = [cell for cell in cells if isinstance(cell, dict | list)]
+    while nested and len(keys) <= _MAX_STRUCT_FIELDS:
+        value = nested.pop()
+        if isinstance(value, dict):
+            keys.update(value)
+            value = list(value.values())
+        nested += [inner for inner in value if isinstance(inner, dict | list)]
+    if len(keys) > _MAX_STRUCT_FIELDS:
+        return pa.array([None if cell is None else json.dumps(cell) for cell in cells], pa.string())
+    return array_of_cells(cells)

@@ -1,0 +1,141 @@
+"""The lines of a text file or sheet. Those that are passed over come as empty ones, so that all keep their numbers."""
+
+import io
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import pyarrow as pa
+
+from pca_tasks.settings import Settings
+from pca_tasks.sources.text import too_long, wrong_encoding
+
+Blocks = Iterator[list[str]]  # whole lines, each with its line end
+
+MAX_LINE_CHARACTERS = 1 << 25
+_HEAD_LINES = 20
+_FIRST_BLOCK_CHARACTERS, _BLOCK_CHARACTERS = 1 << 16, 1 << 21
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Can be read any number of times."""
+
+    name: str
+    settings: Settings
+    every_line: Callable[[], Blocks]
+    open_bytes: Callable[[], pa.NativeFile] | None = None  # the same text, where a file holds it
+
+    @classmethod
+    def of_file(cls, open_bytes: Callable[[], pa.NativeFile], name: str, settings: Settings) -> "Lines":
+        return cls(name, settings, lambda: _decoded(open_bytes(), name, settings.encoding), open_bytes)
+
+    def blocks(self) -> Blocks:
+        """The lines, with those in `skip_lines` and above `header_line` left empty."""
+        skipped, header = self.settings.skip_lines or [], self.settings.header_line
+        above_header = header - 1 if isinstance(header, int) else 0
+        blocks = self.every_line()
+        if from_end := [-line for line in skipped if line < 0]:
+            blocks = _emptied_from_end(blocks, from_end)
+        before = 0
+        for block in blocks:
+            above = min(max(above_header - before, 0), len(block))
+            block[:above] = ["\n"] * above
+            for line in skipped:
+                if before < line <= before + len(block):
+                    block[line - before - 1] = "\n"
+            before += len(block)
+            yield block
+
+    def head(self) -> tuple[list[str], bool]:
+        """Enough first lines to show the layout, and whether they are all."""
+        lines: list[str] = []
+        filled = characters = 0
+        for block in self.blocks():
+            if filled > _HEAD_LINES or characters > MAX_LINE_CHARACTERS:
+                return lines, False
+            lines += block
+            filled += sum(map(has_cells, block))
+            characters += sum(map(len, block))
+        return lines, True
+
+    def first_where(self, test: Callable[[str], bool]) -> int:
+        """The number of the first line that passes the test, or 0."""
+        return next((number for number, line in self._numbered() if test(line)), 0)
+
+    def from_end(self, rows: int) -> int:
+        """The number of the line that is this many from the end, among those with cells. The last is 1."""
+        return deque((number for number, line in self._numbered() if has_cells(line)), rows)[0]
+
+    def skipping(self, line: int) -> str:
+        """The option that would pass over this line too, as a user would write it."""
+        skipped = [number for number in self.settings.skip_lines or () if number]
+        later = (text for number, text in enumerate(chain.from_iterable(self.every_line()), 1) if number > line)
+        is_last = not any(text.strip() for text in later)
+        return f"skip_lines={[*skipped, -1 if is_last else line]}"
+
+    def _numbered(self) -> Iterator[tuple[int, str]]:
+        return enumerate(chain.from_iterable(self.blocks()), 1)
+
+
+class Utf8Stream(io.RawIOBase):
+    """Blocks of lines as a file of bytes, for Arrow to parse."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks, self._held = blocks, bytearray()
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        while size < 0 or len(self._held) < size:
+            block = next(self._blocks, None)
+            if block is None:
+                size = len(self._held)
+                break
+            self._held += "".join(block).encode()
+        data = bytes(memoryview(self._held)[:size])
+        del self._held[:size]
+        return data
+
+
+def has_cells(line: str) -> bool:
+    return bool(line.strip(' \t,;|"\x1a\r\n'))
+
+
+def as_text(stream: pa.NativeFile, encoding: str) -> io.TextIOWrapper:
+    """Without a byte order mark, and with line ends as they are."""
+    return io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
+
+
+def _decoded(stream: pa.NativeFile, name: str, encoding: str) -> Blocks:
+    size = _FIRST_BLOCK_CHARACTERS
+    try:
+        with as_text(stream, encoding) as text:
+            while block := text.read(size):
+                rest = text.readline(MAX_LINE_CHARACTERS)
+                if len(rest) == MAX_LINE_CHARACTERS:
+                    raise too_long(name)
+                yield io.StringIO(block + rest, newline="").readlines()
+                size = min(2 * size, _BLOCK_CHARACTERS)
+    except UnicodeError:
+        raise wrong_encoding(name, encoding) from None
+
+
+def _emptied_from_end(blocks: Blocks, places: list[int]) -> Blocks:
+    """Place 1 is the last line that is not blank."""
+    held: list[str] = []
+    end = 0
+    for block in blocks:
+        held += block
+        end = len(held)
+        while end and not held[end - 1].strip():
+            end -= 1
+        if (free := end - max(places)) > 0:
+            yield held[:free]
+            held, end = held[free:], end - free
+    for place in places:
+        if place <= end:
+            held[end - place] = "\n"
+    yield held
