@@ -18,6 +18,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 WINE = ROOT / "pca_tasks" / "data" / "wine.csv"
+CASES, CLASSIC = ROOT / "tests" / "fixtures" / "cases", ROOT / "tests" / "fixtures" / "classic"
 HOSTILE_NAMES = ["<script>alert(1)</script>", "a|b", "$x^$", 'x"; DROP TABLE t; --', "[red]"]
 
 
@@ -81,6 +82,18 @@ def same_fit(model, other, tolerance=1e-10):
     close(model.center, other.center, tolerance)
     close(model.explained_variance, other.explained_variance, tolerance)
     close_up_to_sign(model.components.T, other.components.T, tolerance)
+
+
+def published(source, path, model=None, **options):
+    """The five steps one by one, as an ETL takes them."""
+    from pca_tasks.pipeline.steps import PLAIN
+
+    data = PLAIN.validate(source, **options)
+    return PLAIN.write_parquet(PLAIN.project(data, model or PLAIN.fit_pca(data, PLAIN.standardize(data))), path)
+
+
+def files_with(text, folder):
+    return [path for path in Path(folder).rglob("*") if path.is_file() and text in path.read_bytes()]
 
 
 def free_port():

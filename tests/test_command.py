@@ -88,6 +88,21 @@ def test_failures_are_short_and_have_an_exit_code(command, arguments, code, mess
     assert (result, message in shown) == (code, True)
 
 
+def test_output_that_is_redirected_on_windows():
+    save(frame().rename(columns={"x0": "température", "x1": "温度"}), "a.parquet")
+
+    def printed(*arguments):
+        environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+        return subprocess.run(
+            [program("prefect-pca"), *arguments], capture_output=True, env=environment, check=True
+        ).stdout
+
+    Path("c.yaml").write_bytes(printed("contract", "a.parquet"))
+    shown = printed("run", "a.parquet", "-o", "out", "--no-track", "--contract", "c.yaml").decode("cp1252")
+    assert ("température" in shown, "####" in shown) == (True, True)
+    assert "温度" in printed("export", "out", "--to", "sql").decode()
+
+
 def test_imports_are_only_what_the_work_needs():
     save(frame(), "a.parquet")
     script = """

@@ -34,7 +34,22 @@ def test_cores_follow_the_containers_quota(files, cores, tmp_path, monkeypatch):
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert granted_cores(tmp_path) == cores
+    assert granted_cores(tmp_path, tmp_path / "no membership") == cores
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/pods/one/app", {"cpu.max": "max 100000", "pods/one/cpu.max": "200000 100000", "pods/cpu.max": "8 1"}),
+        ("4:cpu,cpuacct:/job", {"cpu/job/cpu.cfs_quota_us": "200000", "cpu/job/cpu.cfs_period_us": "100000"}),
+    ],
+)
+def test_cores_follow_the_quota_of_a_nested_group(membership, files, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert granted_cores(tmp_path, tmp_path / "membership") == 2
 
 
 def test_blas_is_left_as_it_was_found_when_runs_overlap():
@@ -116,6 +131,19 @@ def test_a_cluster_on_s3_equals_threads_even_as_workers_die(bucket, cluster, mon
             dask_address=address,
             contract=pa.DataFrameSchema({"id": pa.Column(int, pa.Check(lambda v: 1 / 0, element_wise=True))}),
         )
+
+
+def test_a_cluster_that_loses_its_last_worker(cluster, monkeypatch):
+    address, workers = cluster
+    monkeypatch.setattr("pca_tasks.executors.dask.NO_WORKER_SECONDS", 1)
+
+    def kill_them_all(step, share):
+        if step == "Projecting":
+            for worker in workers:
+                worker.kill()
+
+    with listening(kill_them_all), pytest.raises(PCAError, match="has had no worker"):
+        run(save(frame(), "a.parquet"), "out", executor="dask", dask_address=address)
 
 
 def test_a_local_cluster():

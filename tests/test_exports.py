@@ -20,7 +20,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from support import HOSTILE_NAMES, close, frame, free_port, matrix, process, vectors, wait_for
 
-from pca_tasks import PCAError, fit
+from pca_tasks import Model, PCAError, fit
 from pca_tasks.export.sql import DIALECTS
 
 
@@ -62,7 +62,8 @@ def query(dialect, x, sql, request):
             x.to_sql("my table", connection, index=False)
             return pd.read_sql(sql, connection)
     connection = request.getfixturevalue("postgres")
-    kinds = ["float8" if kind.kind == "f" else "text" if kind == "str" else "float8[]" for kind in x.dtypes]
+    kinds = ["float8" if kind.kind == "f" else "bool" if kind.kind == "b" else "text" for kind in x.dtypes]
+    kinds = ["float8[]" if name == "emb" else kind for name, kind in zip(x, kinds, strict=True)]
     columns = ", ".join(
         f"{psycopg.sql.Identifier(name).as_string()} {kind}" for name, kind in zip(x, kinds, strict=True)
     )
@@ -106,6 +107,25 @@ def test_sql_equals_transform(case, dialect, request):
     assert list(result) == list(expected)
     close(result.iloc[:, d + 1 :], expected.iloc[:, d + 1 :], 1e-9)
     assert list(query(dialect, later, model.to_sql("my table", dialect), request)) == list(expected)[:-2]
+
+
+@pytest.mark.parametrize("missing", ["reject", "mean"])
+def test_sqlite_takes_no_word_for_a_number(missing, request):
+    model = fit(frame(), missing=missing)
+    later = frame(6).astype(object)
+    later.iloc[:5, 1] = ["", "NA", "oops", "1.5 kg", " 2.5"]
+    expected = model.transform(later)
+    assert expected.pc1.isna().sum() == (4 if missing == "reject" else 2)
+    close(query("sqlite", later, model.to_sql("my table", "sqlite"), request)[expected.columns], expected, 1e-9)
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "sqlite", "postgres"])
+@pytest.mark.parametrize("options", [{"features": ["x*", "flag"]}, {"categorical": "flag"}])
+def test_sql_on_a_boolean(dialect, options, request):
+    x = frame(20).assign(flag=lambda t: t.x0 > 0)
+    fit(x, **options).save("m.json")
+    model = Model.load("m.json")
+    close(query(dialect, x, model.to_sql("my table", dialect), request).iloc[:, 6:], model.transform(x), 1e-9)
 
 
 @pytest.mark.parametrize("dialect", ["duckdb", "postgres"])

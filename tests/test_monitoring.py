@@ -43,6 +43,7 @@ def test_one_row_alone_and_in_a_batch():
     assert (batch.pca_outlier[3], batch.pca_cause[3], batch.pca_model[3]) == (True, "x5", model.id)
 
 
+@pytest.mark.reference
 def test_tennessee_eastman():
     formula = fit(reference("tep/d00.parquet"), n_components=11, limits="formula")
     assert (round(formula.limits.t2, 2), round(formula.limits.spe, 2)) == (25.69, 41.69)
@@ -58,6 +59,7 @@ def test_tennessee_eastman():
             assert done.scores().pca_cause[160:].mode()[0] == done.drifted_features[0] == "xmv10_reactor_cw_flow"
 
 
+@pytest.mark.reference
 def test_secoms_later_good_wafers():
     wafers = pd.read_parquet(reference("secom/secom_1567x431.parquet")).query("label == -1")
     model = fit(wafers[:1000], exclude="label", missing="mean", variance=0.9)

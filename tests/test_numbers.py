@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import close, close_up_to_sign, frame, matrix, reference, same_fit, save, svd_pca, vectors
+from support import CLASSIC, close, close_up_to_sign, frame, matrix, same_fit, save, svd_pca, vectors
 
 from pca_tasks import Model, PCAError, fit, run
 from pca_tasks.sources.units import Reading
@@ -16,9 +16,9 @@ SCALES = ["zscore", "minmax", "pareto", "center", "uncentered"]
 @pytest.mark.parametrize("name", ["usarrests", "wine", "penguins"])
 @pytest.mark.parametrize(("scale", "key"), [("zscore", "prcomp_scaled"), ("center", "prcomp_unscaled")])
 def test_matches_r(name, scale, key):
-    expected = json.loads(reference("classic/expected.json").read_text())[name]
+    expected = json.loads((CLASSIC / "expected.json").read_text())[name]
     r, columns = expected[key], expected["columns"]
-    done = run(reference(f"classic/{name}.csv"), "out", features=columns, scale=scale, n_components=len(columns))
+    done = run(CLASSIC / f"{name}.csv", "out", features=columns, scale=scale, n_components=len(columns))
     assert done.rows_scored == expected["rows_used"]
     assert done.rejected().pca_row.tolist() == expected["dropped_rows_0based"]
     np.testing.assert_allclose(done.model.explained_variance, np.square(r["sdev"]), rtol=1e-10)

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
-from support import WINE, close, close_up_to_sign, frame, matrix, reference, same_fit, save, svd_pca, vectors
+from support import CLASSIC, WINE, close, close_up_to_sign, frame, matrix, same_fit, save, svd_pca, vectors
 
 from pca_tasks import Model, PCAError, Settings, fit, run, score
 from pca_tasks.core import solvers
 
 
 def classic(name):
-    expected = json.loads(reference("classic/expected.json").read_text())[name]
-    table = pd.read_csv(reference(f"classic/{name}.csv"))
+    expected = json.loads((CLASSIC / "expected.json").read_text())[name]
+    table = pd.read_csv(CLASSIC / f"{name}.csv")
     return table[expected["columns"]].dropna(), expected
 
 
@@ -55,7 +55,7 @@ def test_varimax_of_two_features_finds_the_maximum():
 def test_famd_matches_r():
     r = classic("penguins")[1]["famd"]
     options = {"features": r["columns"], "categorical": ["species", "island", "sex"], "max_rejected": 0.1}
-    model = fit(reference("classic/penguins.csv"), **options, variance=1.0)
+    model = fit((CLASSIC / "penguins.csv"), **options, variance=1.0)
     assert model.n_rows == r["rows_used"]
     close(model.explained_variance, np.array(r["eig"])[:, 0], 1e-9)
 

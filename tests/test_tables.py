@@ -363,6 +363,7 @@ def test_too_many_columns_are_refused():
         fit(np.zeros((2, 100_001)))
 
 
+@pytest.mark.reference
 def test_parquet_from_other_writers():
     expected = json.loads(reference("parquet-testing/expected.json").read_text())
     for name, facts in expected.items():
@@ -385,6 +386,7 @@ def test_parquet_from_other_writers():
 
 
 @pytest.mark.parametrize("name", ["secom_1567x431", "secom_392x590"])
+@pytest.mark.reference
 def test_secom_with_gaps_matches_numpy(name):
     path = reference(f"secom/{name}.parquet")
     done = run(path, "out", missing="mean", exclude="label", n_components=20)

@@ -29,7 +29,11 @@ def judge_dtype(cells: pd.Series, dtype: Any, *, coerce: bool) -> tuple[pd.Serie
     try:
         coerced = dtype.try_coerce(present)
     except ParserError as error:
-        unfit[_rows_named_by(error, cells.name, dtype)] = True
+        named = _rows_named_by(error, cells.name, dtype)
+        if coerce and len(named) == len(present):
+            # For some dtypes one bad cell has pandera name them all, which would make a verdict depend on its batch.
+            named = _failing_alone(present, dtype)
+        unfit[named] = True
         coerced = _coerced_rest(present[~unfit[present.index]], dtype)
     if not coerce and not unfit.any():
         raise ChecksFailed(
@@ -67,7 +71,21 @@ def dtype_name(dtype: Any) -> str:
     return shorten(str(dtype), 100)
 
 
+def _failing_alone(cells: pd.Series, dtype: Any) -> Array:
+    """The numbers of the cells that cannot be coerced, found by halving."""
+    try:
+        dtype.try_coerce(cells)
+    except ParserError:
+        if len(cells) == 1 or cells.astype(str).nunique() == 1:
+            return cells.index.to_numpy()
+        half = len(cells) // 2
+        return np.concatenate([_failing_alone(cells.iloc[:half], dtype), _failing_alone(cells.iloc[half:], dtype)])
+    return np.zeros(0, np.int64)
+
+
 def _coerced_rest(cells: pd.Series, dtype: Any) -> pd.Series:
+    if cells.empty:
+        return cells
     try:
         return dtype.try_coerce(cells)
     except ParserError:

@@ -31,7 +31,7 @@ class View:
             levels = getattr(self.dtype, "categories", None)
             if levels is not None:
                 return all(isinstance(level, str) for level in levels)
-            return isinstance(self.dtype, dtypes.Timestamp | dtypes.Date)
+            return isinstance(self.dtype, dtypes.Timestamp | dtypes.Date | dtypes.Timedelta)
         return self.family in ("text", "time", "date")
 
     @property

@@ -227,7 +227,7 @@ def _columns(record: RunFile) -> Section:
 def _provenance(record: RunFile) -> Section:
     defaults = Settings().record()
     options = [
-        [name, names(value, 20) if isinstance(value, list) else label(str(value), 200)]
+        [name, names(map(str, value), 20) if isinstance(value, list) else label(str(value), 200)]
         for name, value in record.settings.items()
         if value != defaults.get(name)
     ]

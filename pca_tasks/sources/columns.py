@@ -58,7 +58,7 @@ class Column:
         tally = self.tally
         # Digits that their writer typed as text are codes, unless a stray word is what made them text.
         declared = not self.untyped and all(map(is_text, self.types))
-        return tally.is_numeric and (not declared or tally.fractions > 0 or tally.words > 0)
+        return tally.is_numeric and (not declared or any((tally.fractions, tally.words, tally.markers)))
 
     @property
     def is_vector(self) -> bool:

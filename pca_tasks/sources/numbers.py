@@ -14,6 +14,8 @@ from pca_tasks.sources.missing import NO_MORE, MissingValues
 Mark = Literal[".", ",", "?"] | None
 
 HEAD_ROWS = 1_000
+# A number in any notation, for Python's re and for Arrow's.
+LIKE_A_NUMBER = "[+\\-−]? *(\\d+([.,' ’\u00a0\u202f]\\d{3})*([.,]\\d*)?|[.,]\\d+)([eE][+-]?\\d+)?"
 _SIGN = r"[+\-−]?\s*"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _CODE = r"^(0\d+|\d{20,})$"  # leading zeros, or more digits than any measurement has
@@ -31,13 +33,14 @@ _SYMBOLS = "^[+-]?\\s*({})$".format(
         ]
     )
 )
+_MARKERS = ("-", "?", ".", r"\n")
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 _GROUP_SPACES = " '’\u00a0\u202f"
 _GROUP_MARKS = {".": f"[,{_GROUP_SPACES}]", ",": f"[.{_GROUP_SPACES}]"}
 
 
 class Tally(NamedTuple):
-    """Counts of a column's cells. Missing cells are in none of them."""
+    """Counts of a column's cells."""
 
     numbers: int = 0
     words: int = 0
@@ -47,6 +50,7 @@ class Tally(NamedTuple):
     unclear: int = 0  # words such as 1,234, where the decimal mark is unknown
     by_dot: int = 0  # numbers that were read with a dot as the decimal mark
     by_comma: int = 0
+    markers: int = 0  # missing cells such as ".", which most readers take for words; only of typed text
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally(*(a + b for a, b in zip(self, other, strict=True)))
@@ -89,8 +93,13 @@ class Notation:
 
     def tally_all(self, text: pa.Array | pa.ChunkedArray) -> Tally:
         cells = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
-        mark = self.decimal and (shown_mark(cells.cast(pa.large_string())) or self.decimal)
-        return parse_numbers(cells, mark, self.missing).tally
+        cells = cells.cast(pa.large_string())
+        mark = self.decimal and (shown_mark(cells) or self.decimal)
+        tally = parse_numbers(cells, mark, self.missing).tally
+        if tally.numbers + tally.words == len(cells) - cells.null_count:
+            return tally
+        markers = pa.array([*_MARKERS, *self.missing.words], cells.type)
+        return tally._replace(markers=pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), markers).true_count)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -116,10 +125,10 @@ def shows_mark(cells: pa.Array, mark: str) -> pa.Array:
     return pc.match_substring_regex(cells, rf"^\s*{_SIGN}({'|'.join(forms)})\s*$")
 
 
-def shown_mark(cells: pa.Array) -> Mark:
+def shown_mark(cells: pa.Array, *, least_commas: int = 1) -> Mark:
     """The decimal mark that one column's cells show, if any. A stray cell with the other will be no number."""
     dots, commas = (pc.sum(shows_mark(cells, mark)).as_py() or 0 for mark in ".,")
-    if commas > dots:
+    if commas > dots and commas >= least_commas:
         return ","
     return "." if dots else None
 
@@ -136,8 +145,10 @@ def parse_numbers(text: pa.Array, mark: Mark = None, missing: MissingValues = NO
         return plain
     if not _count(text, r"(?i)^[^a-z]*\d|^[+-]?inf"):
         return Parsed(pa.nulls(len(text), pa.int64()), text.is_valid(), Tally(words=len(text) - text.null_count))
-    if mark not in _GROUP_MARKS:
+    if mark == "?":
         mark = shown_mark(text) or mark
+    elif mark is None:  # with no other sign of commas, a few 4,6 among whole numbers may as well be lists
+        mark = shown_mark(text, least_commas=(len(text) - text.null_count + 1) // 2)
     return _parse_any(text, mark)
 
 
@@ -214,7 +225,7 @@ def _with_marks_swapped(text: pa.Array) -> pa.Array:
 def _read_with(mark: Mark, tally: Tally) -> Tally:
     if mark == ",":
         return tally._replace(by_comma=tally.numbers)
-    if mark == "." or tally.fractions:
+    if mark == "." or tally.fractions or (tally.symbols and not tally.unclear):
         return tally._replace(by_dot=tally.numbers)
     return tally
 

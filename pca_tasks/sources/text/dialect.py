@@ -1,5 +1,6 @@
 """Finds how a delimited file is laid out: its separator, its names, where its data starts and its decimal marks."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -78,7 +79,23 @@ def _best_split(first_lines: list[str], delimiter: str | None, missing: MissingV
     heads = [Head(rows, separator, missing) for separator in separators if (rows := split_rows(first_lines, separator))]
     if not heads:
         raise too_long(name) if len(text) > MAX_CELL_BYTES else PCAError(f"{name} is empty.")
-    return heads[0] if len(heads) == 1 else max(heads, key=_plausibility)
+    if len(heads) == 1:
+        return heads[0]
+    spaced = [head for head in heads if head.separator.character == " " and _looks_spaced(head)]
+    others = [head for head in heads if head.separator.character != " "]
+    if not others:
+        return (spaced or heads)[0]
+    best = max(others, key=_plausibility)
+    # Spaces count only where they give a header, and nothing else gives one as far up.
+    for head in spaced:
+        if _header_line(head) < _header_line(best) or best.width == 1 < head.width == len(head.rows[0].cells):
+            return head
+    return best
+
+
+def _header_line(head: Head) -> float:
+    headers = [row for row in candidate_headers(head) if len(row.cells) >= max(head.width - 1, 2)]
+    return headers[0].first_line if headers and head.width > 1 else math.inf
 
 
 def _plausibility(head: Head) -> tuple[int, float]:
@@ -86,15 +103,12 @@ def _plausibility(head: Head) -> tuple[int, float]:
     regularity = round(len(head.body) / len(head.lower_half), 1)
     if head.width == 1:
         return 1, regularity
-    is_space = head.separator.character == " "
-    if is_space and not _looks_spaced(head):
-        return 0, regularity
-    headers = [row for row in candidate_headers(head) if len(row.cells) >= max(head.width - 1, 2)]
-    if headers:
-        return (3 if is_space else 4), regularity
+    if _header_line(head) < math.inf:
+        splits_all_alike = all(len(row.cells) == head.width for row in head.rows)
+        return (4 if splits_all_alike else 3), regularity
     # "1,5" under a one-word header is a decimal comma, not two columns.
-    has_title = len(head.rows[0].cells) == 1
-    return (0 if has_title and head.width == 2 else 2), regularity
+    is_one_column = len(head.rows[0].cells) == 1 and head.width == 2
+    return (0 if is_one_column else 2), regularity
 
 
 def _looks_spaced(head: Head) -> bool:
@@ -103,8 +117,9 @@ def _looks_spaced(head: Head) -> bool:
         return False
     if head.separator.aligned:
         return True
-    # Single spaces leave an empty cell for a gap. Padding does too, but also among the names.
-    return all(head.rows[0].cells[1:]) and len(head.rows[0].cells) >= head.width - 1
+    # Single spaces leave an empty cell for a gap. Padding does too, but also between the names.
+    first = head.rows[0].cells
+    return all(first[1:-1]) and len(first) >= head.width - 1
 
 
 def _names(header: Row, head: Head, data: list[Row], first_lines: list[str], name: str) -> list[str]:

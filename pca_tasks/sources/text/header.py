@@ -1,6 +1,7 @@
 """Finds the row of names. A row of numbers is taken for it only where something shows that it is no data."""
 
 import re
+from collections import Counter
 from itertools import pairwise
 
 from pca_tasks.errors import PCAError
@@ -105,11 +106,11 @@ def _is_axis(row: Row, head: Head) -> bool:
     values = _floats([row.cells[j] for j in places])
     if len(values) < max(len(places), 2):
         return False
-    steps = {later - earlier for earlier, later in pairwise(values)}
+    steps = Counter(later - earlier for earlier, later in pairwise(values))
     if min(steps) <= 0 <= max(steps):
         return False
     are_whole = all(_WHOLE.fullmatch(row.cells[j]) for j in places)
-    if are_whole and steps == {1} and (values[0] == 0 or values[0] > 1000):
+    if are_whole and steps.keys() == {1} and (values[0] == 0 or values[0] > 1000):
         return True
     is_long = len(values) >= _LONG_AXIS
     if len(values) < 3 or not (are_whole or is_long):
@@ -118,7 +119,8 @@ def _is_axis(row: Row, head: Head) -> bool:
     if are_whole:
         cells = [cell for column in below for cell in column]
         are_fractions = 10 * sum(_WHOLE.fullmatch(cell) is not None for cell in cells) < len(cells)
-        if are_fractions or (len(steps) == 1 and is_long):
+        is_regular = 4 * max(steps.values()) >= 3 * steps.total()
+        if are_fractions or (is_regular and is_long):
             return True
     return 2 * sum(map(_is_far_from, values, below)) > len(values)
 

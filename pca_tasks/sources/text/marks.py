@@ -6,9 +6,7 @@ import pyarrow.compute as pc
 
 from pca_tasks.core import Array
 from pca_tasks.sources.missing import MissingValues
-from pca_tasks.sources.numbers import Mark, shows_mark
-
-_LIKE_A_NUMBER = r"^[+\-−]?\s*\d*([.,' ’\x{a0}\x{202f}]\d{3})*([.,]\d*)?([eE][+-]?\d+)?$"
+from pca_tasks.sources.numbers import LIKE_A_NUMBER, Mark, shows_mark
 
 
 def find_marks(rows: list[list[str]], delimiter: str, given: Mark, missing: MissingValues) -> list[Mark]:
@@ -19,7 +17,7 @@ def find_marks(rows: list[list[str]], delimiter: str, given: Mark, missing: Miss
         return flags.to_numpy(zero_copy_only=False).reshape(len(rows), -1).sum(axis=0)
 
     is_filled = pc.invert(pc.is_in(pc.utf8_lower(cells), pa.array(missing.among_numbers)))
-    numbers = by_column(pc.and_(is_filled, pc.match_substring_regex(cells, _LIKE_A_NUMBER)))
+    numbers = by_column(pc.and_(is_filled, pc.match_substring_regex(cells, f"^({LIKE_A_NUMBER})$")))
     is_numeric = 2 * numbers >= np.maximum(by_column(is_filled), 1)  # a stray 1,5 among words shows nothing
     dots, commas = by_column(shows_mark(cells, ".")), by_column(shows_mark(cells, ","))
     shows_dot, shows_comma = is_numeric & (dots > commas), is_numeric & (commas > dots)

@@ -9,10 +9,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pca_tasks.sources.missing import MissingValues
+from pca_tasks.sources.numbers import LIKE_A_NUMBER
 
 _MOST_ROWS = 100
 _LONG_LINE = 100_000
-_NUMERIC = re.compile(r"[+\-−]?([\d.,'’ \u00a0\u202f]*\d[.,]?(e[+-]?\d+)?|inf)", re.IGNORECASE)
+_NUMERIC = re.compile(f"{LIKE_A_NUMBER}|[+-]?[iI]nf")
 _DATE = re.compile(r"(\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/.]\d\d?[-/.]\d{2,4})([ T].*)?")
 _SPACED_CELL = re.compile(r'(?:"[^"]*"|\S)+')
 
