@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pca_tasks.pipeline.steps import fit, run, score
     from pca_tasks.settings import Settings
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ChecksFailed",
     "DriftDetected",

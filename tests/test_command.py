@@ -79,6 +79,7 @@ def test_flags_override_the_config_file(command):
         (["run", WINE, "-o", "out", "--no-track", "--features", "[red]"], 1, "'[red]'"),
         (["show", "."], 1, "no finished run"),
         (["serve", WINE, "-o", "out"], 1, "needs a server"),
+        (["serve", "https://example.org/a.csv?sig=1", "-o", "out"], 1, "holds a secret"),
         (["run", WINE], 2, "--output"),
         (["run", WINE, "-o", "out", "--colour"], 2, "--colour"),
     ],

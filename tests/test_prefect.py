@@ -231,3 +231,14 @@ def test_serve_runs_on_its_schedule(api):
     with process("prefect-pca", *arguments, env={"PREFECT_RUNNER_POLL_FREQUENCY": "1"}):
         wait_for(Path("served/latest.json").exists)
     assert pca_tasks.Model.load("served").n_components == 2
+
+
+def test_a_signed_url_works_and_never_reaches_the_server(api, s3, bucket):
+    s3.pipe({f"{bucket}/a.csv": frame().to_csv(index=False).encode(), f"{bucket}/c.yaml": b"columns: {x0: {lt: 99}}"})
+    state = pca_flow(
+        s3.url(f"{bucket}/a.csv"), "out", settings={"contract": s3.url(f"{bucket}/c.yaml")}, return_state=True
+    )
+    assert state.result().rows_scored == 200
+    [stored] = api("/flow_runs/filter", flow_runs={"id": {"any_": [str(state.state_details.flow_run_id)]}})
+    assert stored["parameters"]["source"].endswith("a.csv#hidden-1")
+    assert "dummy" not in str(stored)

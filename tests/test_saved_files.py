@@ -69,6 +69,11 @@ def test_one_unit_for_all_columns_is_a_rejected_row_with_a_remedy():
         fit(write("a,b\nmm,mm\n" + frame(20, 2).to_csv(index=False, header=False)))
 
 
+def test_an_accountants_negatives_are_not_taken_for_markers():
+    with pytest.raises(ChecksFailed, match="these have brackets"):
+        fit(write("a,b\n1.5,2\n(2.5),1\n4,7\n3,1\n"))
+
+
 def test_a_stray_cell_is_never_quoted_as_a_marker():
     x = frame(20).astype(object)
     x.loc[3, "x1"], x.loc[[5, 6], "x1"] = "Ada", "ada@example.org"

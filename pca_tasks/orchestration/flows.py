@@ -11,6 +11,7 @@ from prefect.utilities.callables import get_call_parameters
 from pca_tasks.errors import PCAError
 from pca_tasks.orchestration import tasks
 from pca_tasks.orchestration.lineage import scheduled_time
+from pca_tasks.orchestration.secrets import hidden, hiding, revealed
 from pca_tasks.pipeline.results import Run
 from pca_tasks.pipeline.steps import Steps, fit_and_publish, score_and_publish
 from pca_tasks.settings import RULES, Settings
@@ -22,7 +23,7 @@ _TASKS = Steps(tasks.validate, tasks.standardize, tasks.fit_pca, tasks.project, 
 
 
 class _LocationFlow(Flow[P, R]):
-    """Checks its arguments before Prefect sees them: it would store and log a table's cells."""
+    """Checks its arguments before Prefect sees them: it would store and log a table's cells, or a password."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         own = {name: kwargs.pop(name) for name in ("return_state", "wait_for") if name in kwargs}
@@ -34,7 +35,8 @@ class _LocationFlow(Flow[P, R]):
         if isinstance(given.get("settings"), dict) and not any(map(_is_upstream, given["settings"].values())):
             given["settings"] = Settings(**given["settings"])
         Settings(**{name: value for name, value in given.items() if name in RULES and not _is_upstream(value)})
-        return super().__call__(**given, **own)
+        with hiding():
+            return super().__call__(**hidden(given), **own)
 
     def with_options(self, **options: Any) -> Flow[P, R]:
         changed = super().with_options(**options)
@@ -83,6 +85,7 @@ def pca_flow(
         settings: All other options.
         date: For a backfill. Unset: the day the run was scheduled for.
     """
+    source, output, settings = revealed([source, output, settings])
     settings = (settings or Settings()).replace({"n_components": n_components, "variance": variance})
     return fit_and_publish(_TASKS, source, output, settings, date or scheduled_time())
 
@@ -100,4 +103,5 @@ def score_flow(
         settings: All other options. Those that only a fit can use are passed over.
         date: For a backfill. Unset: the day the run was scheduled for.
     """
+    source, model, output, settings = revealed([source, model, output, settings])
     return score_and_publish(_TASKS, source, model, output, settings or Settings(), date or scheduled_time())

@@ -70,5 +70,8 @@ def _remedy_for_words(plan: Plan, name: str) -> str:
     markers = [word for word, times in words.most_common(3) if times > 1 and _MARKER.fullmatch(word)]
     if 2 * sum(words[word] for word in markers) > words.total():
         return f"set na_values={json.dumps([*plan.roles.layout.na_values, *markers])} if that means missing"
+    tally = plan.dataset.columns[name].tally
+    if 2 * tally.symbols > tally.words:
+        return "save plain numbers: these have brackets, a trailing sign, a unit or another decimal mark"
     remedy = "list the words that mean missing in na_values"
     return f"{remedy}, or the column in keep if it is no feature" if plan.roles.is_inferred else remedy
