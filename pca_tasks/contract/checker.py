@@ -70,7 +70,7 @@ class Checker:
         extremes = bounds(x) if with_bounds or self.rules or not _is_finite(x) else None
         has_gaps = extremes is not None and self._check_cells(x, *extremes, verdict)
         if self.rules and extremes:
-            layout, (low, high) = self.layout, extremes
+            layout, low, high = self.layout, extremes[0].tolist(), extremes[1].tolist()
             known = zip(layout.columns, layout.spans, strict=True)
             self.rules.judge(batch, verdict, {c.name: (low[s.start], high[s.start]) for c, s in known if c.is_scalar})
         start = batch.position

@@ -1,7 +1,8 @@
 """Runs one pandera check and finds the rows that fail it; or proves from two numbers that none can."""
 
 import inspect
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -22,11 +23,11 @@ ROW_CHECKS = (
 BUILT_IN_CHECKS = (*ROW_CHECKS, "unique_values_eq")
 _PARAMETERS = {name: set(inspect.signature(getattr(pandera.Check, name)).parameters) for name in BUILT_IN_CHECKS}
 _OPTIONS = ("name", "error", "ignore_na", "raise_warning", "n_failure_cases", "title", "description")
-_LOWER_BOUNDS = {"greater_than": np.greater, "greater_than_or_equal_to": np.greater_equal}
-_UPPER_BOUNDS = {"less_than": np.less, "less_than_or_equal_to": np.less_equal}
+_LOWER_BOUNDS = {"greater_than": operator.gt, "greater_than_or_equal_to": operator.ge}
+_UPPER_BOUNDS = {"less_than": operator.lt, "less_than_or_equal_to": operator.le}
 _EXACT_IN_A_FLOAT = 2**53
 
-Bound = tuple[np.ufunc, float]  # a comparison that each value must pass, and its other side
+Bound = tuple[Callable[[Any, Any], Any], float]  # a comparison that each value must pass, and its other side
 
 
 def builtin_name(check: pandera.Check) -> str | None:
@@ -58,8 +59,8 @@ def bounds_of(check: pandera.Check) -> list[Bound] | None:
         bounds = [(_UPPER_BOUNDS[name], given["max_value"])]
     elif name == "in_range":
         bounds = [
-            (np.greater_equal if given["include_min"] else np.greater, given["min_value"]),
-            (np.less_equal if given["include_max"] else np.less, given["max_value"]),
+            (operator.ge if given["include_min"] else operator.gt, given["min_value"]),
+            (operator.le if given["include_max"] else operator.lt, given["max_value"]),
         ]
     else:
         return None

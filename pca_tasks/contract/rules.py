@@ -1,5 +1,6 @@
 """A contract's rules, and their verdict on a batch or on whole columns."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,7 +42,7 @@ class ColumnRule:
 
     def is_proved_by(self, extremes: Extremes) -> bool:
         """Whether a feature with these extremes surely passes it all."""
-        if not self.view.holds_plain_numbers or self.view.family == "whole" or np.isnan(extremes[0]):
+        if not self.view.holds_plain_numbers or self.view.family == "whole" or math.isnan(extremes[0]):
             return False
         return not self.unproved_checks(extremes)
 

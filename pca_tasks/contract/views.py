@@ -1,6 +1,7 @@
 """A column of the source as the contract sees it, and which kind of reading its dtype gets."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -34,13 +35,13 @@ class View:
             return isinstance(self.dtype, dtypes.Timestamp | dtypes.Date | dtypes.Timedelta)
         return self.family in ("text", "time", "date")
 
-    @property
+    @cached_property
     def holds_plain_numbers(self) -> bool:
         if self.family == "other":
             return pa.types.is_floating(self.field.type) or pa.types.is_integer(self.field.type)
         return self.family in ("number", "whole")
 
-    @property
+    @cached_property
     def is_float32(self) -> bool:
         """Whether checks see the cells in single precision."""
         narrowed = self.family == "number" and self.coerce and getattr(self.dtype, "bit_width", 64) < 64

@@ -29,8 +29,8 @@ def find_files(places: Sequence[Location]) -> tuple[list[File], list[str]]:
     """The data files at these places, each once, and notes on what was passed over."""
     listing = _Listing()
     files = listing.each_once([file for place in places for file in listing.files_at(place)])
-    parents = (file.location.parent for file in files if _may_be_parquet(file))
-    refuse_reading_table({parent.path: parent for parent in parents}.values())
+    by_folder = {file.location.path.rpartition("/")[0]: file for file in files if _may_be_parquet(file)}
+    refuse_reading_table(file.location.parent for file in by_folder.values())
     return files, listing.notes()
 
 

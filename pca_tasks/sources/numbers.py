@@ -18,6 +18,7 @@ HEAD_ROWS = 1_000
 LIKE_A_NUMBER = "[+\\-−]? *(\\d+([.,' ’\u00a0\u202f]\\d{3})*([.,]\\d*)?|[.,]\\d+)([eE][+-]?\\d+)?"
 _SIGN = r"[+\-−]?\s*"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_MAY_BE_A_NUMBER = r"(?i)^[^a-z\d]*\d[\d.,]*($|[^\d.,:/\-]|-$)|^[+-]?inf"  # as words, dates and times do not
 _CODE = r"^(0\d+|\d{20,})$"  # leading zeros, or more digits than any measurement has
 _UNCLEAR = {
     None: r"^[+-]?[1-9]\d{0,2}(,\d{3}|(\.\d{3}){2,3})$",
@@ -143,7 +144,7 @@ def parse_numbers(text: pa.Array, mark: Mark = None, missing: MissingValues = NO
     text = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing.among_numbers)), None, text)
     if (plain := _parse_plain(text, mark)) is not None:
         return plain
-    if not _count(text, r"(?i)^[^a-z]*\d|^[+-]?inf"):
+    if not _count(text, _MAY_BE_A_NUMBER):
         return Parsed(pa.nulls(len(text), pa.int64()), text.is_valid(), Tally(words=len(text) - text.null_count))
     if mark == "?":
         mark = shown_mark(text) or mark

@@ -48,6 +48,7 @@ class ParquetSplit:
         unsized_bytes = self.unsized_bytes(names)
         batch_rows = min(batch_rows, max(BATCH_BYTES * self.rows // max(unsized_bytes, 1), 1))
         is_short = max(self.bytes_per_column, 8 * self.rows) <= _STREAMING_BYTES and unsized_bytes <= BATCH_BYTES
+        is_short &= batch_rows > _PROBED_ROWS  # a look at a few rows is not worth a whole column
         # Arrow's default fetches whole row groups, which can be the whole file. That pays only
         # against the latency of object storage.
         prefetch = not self.location.is_local and self.bytes_per_column * len(names) <= _MAX_PREFETCH_BYTES
@@ -122,14 +123,23 @@ def read_small(file: File, room: Callable[[int], bool]) -> tuple[bytes, pa.Table
 
 
 def _unsized(schema: pa.Schema) -> list[str]:
-    return [name for name, kind in zip(schema.names, schema.types, strict=True) if _varies_in_size(kind.id)]
+    return list(_unsized_in(schema.remove_metadata().serialize().to_pybytes()))
 
 
-@lru_cache
-def _varies_in_size(type_id: int) -> bool:
-    kinds = [pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()]
-    kinds += [pa.list_(pa.null()), pa.large_list(pa.null()), pa.struct([]), pa.map_(pa.string(), pa.null()), pa.json_()]
-    return type_id in {kind.id for kind in kinds}
+@lru_cache(maxsize=4)
+def _unsized_in(serialized: bytes) -> tuple[str, ...]:
+    """Thousands of files share a schema, and a look at each field costs more than reading a small file."""
+    schema = pa.ipc.read_schema(pa.py_buffer(serialized))
+    return tuple(field.name for field in schema if _varies_in_size(field.type))
+
+
+def _varies_in_size(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _varies_in_size(kind.storage_type)
+    if pa.types.is_fixed_size_list(kind):
+        return _varies_in_size(kind.value_type)
+    is_fixed = pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_fixed_size_binary(kind)
+    return not is_fixed and not pa.types.is_dictionary(kind)
 
 
 def _decoded_bytes(

@@ -76,7 +76,12 @@ def _best_split(first_lines: list[str], delimiter: str | None, missing: MissingV
     else:
         separators = [Separator(character) for character in _SEPARATORS if character in text]
         separators += [*(_SPACES if " " in text else ()), _ONE_COLUMN]
-    heads = [Head(rows, separator, missing) for separator in separators if (rows := split_rows(first_lines, separator))]
+    heads = []
+    for separator in separators:
+        if rows := split_rows(first_lines, separator):
+            heads.append(Head(rows, separator, missing))
+            if separator.character != " " and _is_plain_table(heads[-1]):
+                return heads[-1]
     if not heads:
         raise too_long(name) if len(text) > MAX_CELL_BYTES else PCAError(f"{name} is empty.")
     if len(heads) == 1:
@@ -93,6 +98,11 @@ def _best_split(first_lines: list[str], delimiter: str | None, missing: MissingV
     return best
 
 
+def _is_plain_table(head: Head) -> bool:
+    """Whether every row has the same cells, under a header. No other separator can do better."""
+    return all(len(row.cells) == head.width for row in head.rows) and _header_line(head) < math.inf
+
+
 def _header_line(head: Head) -> float:
     headers = [row for row in candidate_headers(head) if len(row.cells) >= max(head.width - 1, 2)]
     return headers[0].first_line if headers and head.width > 1 else math.inf
@@ -104,8 +114,7 @@ def _plausibility(head: Head) -> tuple[int, float]:
     if head.width == 1:
         return 1, regularity
     if _header_line(head) < math.inf:
-        splits_all_alike = all(len(row.cells) == head.width for row in head.rows)
-        return (4 if splits_all_alike else 3), regularity
+        return 3, regularity
     # "1,5" under a one-word header is a decimal comma, not two columns.
     is_one_column = len(head.rows[0].cells) == 1 and head.width == 2
     return (0 if is_one_column else 2), regularity

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -19,6 +20,7 @@ from pca_tasks.sources.text import wrong_encoding
 from pca_tasks.sources.text.lines import MAX_LINE_CHARACTERS, as_text
 
 _BLOCK_CHARACTERS = 1 << 23
+_FIRST_BYTES = 1 << 16
 _CELLS_PER_CHARACTER = 2  # Arrow gives every row a cell for every key that any row has
 _MAX_STRUCT_FIELDS = 200
 _BETWEEN_RECORDS = re.compile(r"\s*,?\s*")
@@ -29,24 +31,32 @@ class JsonChunk:
     text: str  # a record on each line
     file: str
     first_line: int
+    lines: int
     notation: Notation
 
     def __call__(self) -> Chunk:
-        data, table = self.text.encode(), None
         try:
-            if not self._is_sparse(_count_keys(data)):
-                table = _read_with_arrow(data)
+            table = self._read_with_arrow()
         except pa.ArrowException:  # a key changes type, or a line is broken
-            pass
+            table = None
         if table is None or any(map(_may_be_rounded, table.columns)):
             table = self._read_line_by_line()
         check_names(table.column_names, self.file)
         return typed_chunk(table, self.notation)
 
+    def _read_with_arrow(self) -> pa.Table | None:
+        """None where there are too many different keys for it. Mostly the first lines have them all."""
+        data = self.text.encode()
+        first_lines = data[: data.find(b"\n", _FIRST_BYTES) + 1] or data
+        if self._is_sparse(_count_keys(first_lines)):
+            return None
+        with suppress(pa.ArrowInvalid):
+            return _read(data, _schema_of(first_lines))
+        return None if self._is_sparse(_count_keys(data)) else _read(data, _schema_of(data))
+
     def _is_sparse(self, keys: int) -> bool:
         """Whether a cell for each key in each row would take far more memory than the text does."""
-        cells = keys * self.text.count("\n")
-        return cells > _CELLS_PER_CHARACTER * max(len(self.text), _BLOCK_CHARACTERS)
+        return keys * self.lines > _CELLS_PER_CHARACTER * max(len(self.text), _BLOCK_CHARACTERS)
 
     def _read_line_by_line(self) -> pa.Table:
         rows = []
@@ -83,9 +93,10 @@ def json_chunks(stream: pa.NativeFile, name: str, encoding: str, notation: Notat
             start = text.read(_BLOCK_CHARACTERS)
             is_array = re.match(r"\s*\[\s*[{\]]", start)
             for block in _array_blocks(start, text, name) if is_array else _line_blocks(start, text, name):
-                if block.strip():
-                    yield JsonChunk(block, name, line, notation)
-                line += block.count("\n")
+                lines = block.count("\n")
+                if block and not block.isspace():
+                    yield JsonChunk(block, name, line, lines, notation)
+                line += lines
     except UnicodeError:
         raise wrong_encoding(name, encoding) from None
 
@@ -137,15 +148,16 @@ def _count_keys(data: bytes) -> int:
     return len(pc.unique(pieces[:-1].filter(is_key)))
 
 
-def _read_with_arrow(data: bytes) -> pa.Table:
-    options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-    table = pyarrow.json.read_json(pa.BufferReader(data), options)
+def _read(data: bytes, schema: pa.Schema | None = None) -> pa.Table:
+    """With a schema, any other key or type is an error."""
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="infer" if schema is None else "error")
+    return pyarrow.json.read_json(pa.BufferReader(data), reading, parsing)
+
+
+def _schema_of(data: bytes) -> pa.Schema:
     # Arrow turns text that looks like a time into one, and drops its zone.
-    times = pa.schema([(f.name, pa.string()) for f in table.schema if pa.types.is_timestamp(f.type)])
-    if len(times):
-        as_written = pyarrow.json.ParseOptions(explicit_schema=times)
-        table = pyarrow.json.read_json(pa.BufferReader(data), options, as_written).select(table.column_names)
-    return table
+    return pa.schema(f.with_type(pa.string()) if pa.types.is_timestamp(f.type) else f for f in _read(data).schema)
 
 
 def _may_be_rounded(column: pa.ChunkedArray) -> bool:
