@@ -101,11 +101,15 @@ class Model:
         The answer is a table of the kind that was given, and for an array a pandas DataFrame.
         """
 
+        has_gaps = self.parts.layout.fills_gaps
+
         def judge(good: Array) -> Array:
-            return np.column_stack(self._fitted.diagnose(self._fitted.scaler.apply(good, overwrite=True))[1:])
+            return np.column_stack(
+                self._fitted.diagnose(self._fitted.scaler.apply(good, overwrite=True), has_gaps=has_gaps)[1:]
+            )
 
         rows = Rows(x, self.parts.layout)
-        t2, spe, outlier, cause = rows.apply(self._filled(judge), 4, np.float64).T
+        t2, spe, outlier, cause = rows.apply(judge, 4, np.float64).T
         names = np.array([*self.features, None], object)[np.nan_to_num(cause, nan=-1).astype(int)]
         causes = pa.array(names, pa.string())
         return rows.table({"pca_t2": t2, "pca_spe": spe, "pca_outlier": outlier == 1, "pca_cause": causes})
@@ -119,7 +123,7 @@ class Model:
             return self._fitted.contributions(self._fitted.scaler.apply(good, overwrite=True), statistic)
 
         rows = Rows(x, self.parts.layout)
-        return rows.answer(rows.apply(self._filled(parts), len(self.features)), self._feature_labels)
+        return rows.answer(rows.apply(parts, len(self.features)), self._feature_labels)
 
     @property
     def loadings(self) -> pd.DataFrame:

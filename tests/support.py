@@ -67,6 +67,16 @@ def svd_pca(x, scale="zscore", weights=None):
     return singular**2 / dof, axes, z
 
 
+def filled_by_ppca(z, axes, eigenvalues, noise):
+    """Each gap takes its Gaussian conditional mean, from the full covariance of probabilistic PCA."""
+    covariance = axes.T * (eigenvalues - noise) @ axes + noise * np.eye(z.shape[1])
+    filled = z.copy()
+    for row in filled:
+        gap = np.isnan(row)
+        row[gap] = covariance[gap][:, ~gap] @ np.linalg.solve(covariance[~gap][:, ~gap], row[~gap])
+    return filled
+
+
 def close(actual, expected, tolerance=1e-10):
     np.testing.assert_allclose(np.asarray(actual, float), np.asarray(expected, float), rtol=tolerance, atol=tolerance)
 

@@ -170,7 +170,7 @@ def test_an_ordered_category_is_stored_in_the_model():
 def test_a_category_in_format_1_still_passes_plain_text():
     x = frame().assign(kind=["z", *"a" * 199])
     fit(x, contract=pa.DataFrameSchema({"kind": pa.Column(str, Check.isin(["a"]))})).save("m.json")
-    saved = json.loads(Path("m.json").read_text()) | {"format_version": 1}
+    saved = json.loads(Path("m.json").read_text()) | {"format_version": 1, "lively": [True] * 5}
     saved["contract"]["declared"]["columns"]["kind"]["dtype"] = "category"
     Path("m.json").write_text(json.dumps(saved))
     assert score(x, "m.json", "out").rows_rejected == 1

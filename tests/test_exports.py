@@ -83,6 +83,12 @@ def spoilt(x):
     return x
 
 
+def exported_statistics(model, x):
+    """An export cannot place a row by its observed cells, so it gives no statistics where there is a gap."""
+    used = x if "kind=c" in model.features else x.select_dtypes("number")
+    return model.diagnose(x).iloc[:, :2].mask((used.isna() | used.isin(["NA"])).any(axis=1), axis=0)
+
+
 CASES = {
     "plain": (6, {}),
     "500 features with gaps": (500, {"missing": "mean", "n_components": 10}),
@@ -102,7 +108,7 @@ def test_sql_equals_transform(case, dialect, request):
     model = fit(x, **options)
     later = spoilt(x[:20])
     later.loc[5, "kind"], later.loc[6, "kind"], later.loc[7, "kind"] = "never seen", None, "NA"
-    expected = later.join(model.transform(later)).join(model.diagnose(later).iloc[:, :2])
+    expected = later.join(model.transform(later)).join(exported_statistics(model, later))
     result = query(dialect, later, model.to_sql("my table", dialect, statistics=True), request)
     assert list(result) == list(expected)
     close(result.iloc[:, d + 1 :], expected.iloc[:, d + 1 :], 1e-9)
@@ -166,7 +172,7 @@ def test_onnx_and_scikit_learn_equal_transform(case):
     model.to_onnx("m.onnx")
     scores, t2, spe = onnxruntime.InferenceSession("m.onnx").run(None, {"features": later.to_numpy()})
     close(scores, model.transform(later), 1e-9)
-    close(np.hstack([t2, spe]), model.diagnose(later).iloc[:, :2], 1e-9)
+    close(np.hstack([t2, spe]), exported_statistics(model, later), 1e-9)
     close(model.to_sklearn().transform(later), model.transform(later))
 
 

@@ -41,7 +41,8 @@ def test_stored_moments_are_reused(stored):
     before = open_run(FORMAT_1 / "out")
     assert (done.files_read, len(done.rejected())) == (0, 2)
     same_fit(done.model, before.model)
-    close(list(done.model.limits.values()), list(before.model.limits.values()))
+    afresh = run(f"{stored}/in", "out", contract=f"{stored}/contract.yaml", **OPTIONS)
+    close(list(done.model.limits.values()), list(afresh.model.limits.values()))
 
 
 @pytest.mark.parametrize("name", ["model", "run"])

@@ -1,21 +1,13 @@
-"""Alarms mean something, drift is neither chance nor a trifle, and refits stay put."""
-
-from pathlib import Path
+"""T² and SPE are what they claim, scoring is the same for any batch, and refits stay put."""
 
 import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow.dataset
 import pytest
-from support import close, frame, matrix, reference, save, svd_pca, vectors
+from support import close, frame, reference, save, svd_pca
 
-from pca_tasks import DriftDetected, PCAError, fit, open_run, run, score
-from pca_tasks.core.drift import Activity, assess
-
-
-def alarm_rates(model, x):
-    found = model.diagnose(x)
-    return (found.pca_t2 > model.limits.t2).mean(), (found.pca_spe > model.limits.spe).mean()
+from pca_tasks import PCAError, fit, open_run, run, score
 
 
 def test_statistics_match_their_definitions():
@@ -57,85 +49,6 @@ def test_tennessee_eastman():
         assert done.drift is True
         if fault == 4:
             assert done.scores().pca_cause[160:].mode()[0] == done.drifted_features[0] == "xmv10_reactor_cw_flow"
-
-
-@pytest.mark.reference
-def test_secoms_later_good_wafers():
-    wafers = pd.read_parquet(reference("secom/secom_1567x431.parquet")).query("label == -1")
-    model = fit(wafers[:1000], exclude="label", missing="mean", variance=0.9)
-    assert max(alarm_rates(model, wafers[1000:])) <= 0.03
-
-
-@pytest.mark.parametrize(("n", "d"), [(500, 10), (2_000, 30), (50_000, 20), (30_000, 400)])
-@pytest.mark.parametrize("seed", range(3))
-def test_false_alarms_on_gaussian_rows(n, d, seed):
-    model = fit(matrix(n, d, seed=seed), n_components=3)
-    for rate in alarm_rates(model, matrix(20_000, d, seed=99)):
-        assert 0.005 <= rate <= 0.02
-
-
-def test_false_alarms_on_heavy_tails():
-    def rows(n, seed):
-        return matrix(n, 12, seed=seed) * np.random.default_rng(seed).lognormal(0, 0.7, (n, 1))
-
-    assert min(alarm_rates(fit(rows(20_000, 0), n_components=3, limits="formula"), rows(20_000, 1))) > 0.04
-    for rate in alarm_rates(fit(rows(20_000, 0), n_components=3), rows(20_000, 1)):
-        assert 0.005 <= rate <= 0.02
-
-
-@pytest.mark.parametrize("limits", ["calibrated", "formula"])
-@pytest.mark.parametrize("offset", [0, 1e6])
-def test_no_alarm_on_rounding_at_full_rank(limits, offset):
-    model = fit(matrix(d=8, noise=0) + offset, variance=1.0, limits=limits)
-    later = matrix(2000, 8, noise=0, seed=1) + offset
-    assert (model.n_components, alarm_rates(model, later)[1]) == (3, 0)
-    later[:, 0] += 0.01
-    assert alarm_rates(model, later)[1] == 1
-    single = matrix(2000, 32, noise=0).astype(np.float32)
-    assert alarm_rates(fit(vectors(single), variance=1.0, limits=limits), single)[1] == 0
-
-
-@pytest.mark.parametrize("n", [2, 3, 4, 5, 9])
-def test_tiny_tables_flag_none_of_their_own_rows(n):
-    done = run(frame(n), "out")
-    assert done.rows_flagged == 0
-    assert np.isfinite(list(done.model.limits.values())).all()
-
-
-@pytest.mark.parametrize("n", [50, 20_000])
-def test_drift_at_any_size(n):
-    def batch(seed):
-        x = frame(n, 10, seed=seed)
-        return x.assign(rare=(np.random.default_rng(seed).random(n) < 0.01) * 1.0)
-
-    model = fit(frame(5_000, 10).assign(rare=(np.arange(5_000) % 100 == 0) * 1.0), n_components=3)
-    assert not any(score(batch(seed), model, "out", report=False).drift for seed in range(1, 21))
-    for change in (lambda t: t.x4 + 2 * t.x4.std(), lambda t: 0.0):
-        done = score(batch(1).assign(x4=change), model, "out")
-        assert (done.drift, done.drifted_features[0]) == (True, "x4")
-    wild = batch(1)
-    wild.loc[0, "x4"] = 1e6
-    assert score(wild, model, "out").drift is False
-
-
-def test_a_trifle_is_no_drift_in_fifty_million_rows():
-    fitted, n = fit(frame(5_000, 10)).parts.fitted, 50_000_000
-
-    def drifts(shift, alarms):
-        causes = np.full(10, int(n * alarms / 10))
-        return assess(fitted, Activity(n, np.full(10, shift * n), np.full(10, (1 + shift**2) * n), n, causes)).found
-
-    assert (drifts(0.05, 0.03), drifts(0.7, 0.03), drifts(0, 0.15)) == (False, True, True)
-
-
-def test_on_drift_fail_stops_scoring_but_not_a_refit():
-    assert run(frame(), "models").drift is None
-    moved = frame(seed=1).assign(x2=lambda t: t.x2 + 20)
-    with pytest.raises(DriftDetected, match="'x2'"):
-        score(moved, "models", "out", on_drift="fail", scores_path="table/day.parquet")
-    assert not [*Path("out").glob("runs/*"), *Path("out").glob("latest*"), *Path().glob("table/*")]
-    assert run(frame(seed=2), "models", on_drift="fail").drift is False
-    assert run(moved, "models", on_drift="fail").drifted_features[0] == "x2"
 
 
 def test_a_refit_keeps_its_direction():

@@ -8,7 +8,19 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.decomposition import PCA
-from support import CLASSIC, WINE, close, close_up_to_sign, frame, matrix, same_fit, save, svd_pca, vectors
+from support import (
+    CLASSIC,
+    WINE,
+    close,
+    close_up_to_sign,
+    filled_by_ppca,
+    frame,
+    matrix,
+    same_fit,
+    save,
+    svd_pca,
+    vectors,
+)
 
 from pca_tasks import Model, PCAError, Settings, fit, run, score
 from pca_tasks.core import solvers
@@ -282,8 +294,11 @@ def test_any_mix_of_options_is_right_or_refused(seed, small_limits):
     t = z @ axes[:k].T
     close(model.spectrum.eigenvalue[:k], variances[:k])
     close(model.explained_variance.sum(), variances[:k].sum())
-    close(scores.pca_t2, (t**2 / variances[:k]).sum(axis=1), 1e-7)
-    close(scores.pca_spe, ((z - t @ axes[:k]) ** 2).sum(axis=1), 1e-7)
+    gappy = np.where(x.filter(regex="^x")[kept].isna().reindex(columns=model.features, fill_value=False), np.nan, z)
+    noise = max(variances[k:].sum() / max(z.shape[1] - k, 1), 1e-10 * variances[k - 1])
+    placed = filled_by_ppca(gappy, axes[:k], variances[:k], noise) @ axes[:k].T
+    close(scores.pca_t2, (placed**2 / variances[:k]).sum(axis=1), 1e-7)
+    close(scores.pca_spe, np.nansum((gappy - placed @ axes[:k]) ** 2, axis=1), 1e-7)
     close(model.inverse_transform(scores), t @ axes[:k] * model.scale + model.center, 1e-7)
     close(model.transform(x)[kept], scores.filter(regex=r"^pc\d"), 1e-9)
     pd.testing.assert_frame_equal(score("in", "out", "scored", max_rejected=1, report=False).scores(), scores)

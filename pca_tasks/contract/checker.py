@@ -12,7 +12,6 @@ from pca_tasks.contract import MISSING, Failure, Rejects, Verdict, note
 from pca_tasks.contract.layout import Layout, numbers_of
 from pca_tasks.core import Array
 from pca_tasks.core.moments import bounds
-from pca_tasks.core.scaling import Scaler
 from pca_tasks.sources.splits import Batch
 
 if TYPE_CHECKING:
@@ -29,10 +28,6 @@ class Checked:
     verdict: Verdict
     bounds: tuple[Array, Array] | None  # of x, where the check has them at no cost
     has_gaps: bool
-
-    def scaled(self, scaler: Scaler) -> Array:
-        """z, with gaps filled. It takes the place of x."""
-        return scaler.apply(scaler.fill(self.x, overwrite=True) if self.has_gaps else self.x, overwrite=True)
 
     def _only_gappy(self, layout: Layout) -> int:
         """How many rows were rejected for nothing but gaps in their features."""

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pca_tasks.contract import MISSING, NOT_A_NUMBER, Failure, Verdict, note
+from pca_tasks.contract import MISSING, NOT_A_NUMBER, Failure, Rejects, Verdict, note
 from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
 from pca_tasks.sources.columns import is_list
@@ -109,6 +109,10 @@ class Layout:
     def is_gap(self, failure: Failure) -> bool:
         """Whether this is a missing cell of a feature."""
         return failure.problem == MISSING and failure.column in self._name_set
+
+    def rejected_gaps(self, rejects: Rejects, rows: int) -> Array:
+        """For each feature, the share of the rows that were rejected for a gap in its column."""
+        return np.array([rejects.failures[Failure(name, MISSING)] for name in self.names])[self.owner] / rows
 
     def renamed(self, names: Mapping[str, str]) -> "Layout":
         if all(name == other for name, other in names.items()):

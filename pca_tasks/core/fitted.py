@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pca_tasks.core import Array
+from pca_tasks.core.baseline import Baseline
 from pca_tasks.core.basis import Basis
+from pca_tasks.core.distances import Distances, distances, observed_distances, principal_scores
+from pca_tasks.core.gaps import Filler, Gaps
 from pca_tasks.core.scaling import Scaler
 
 
@@ -28,25 +31,6 @@ class Diagnosis(NamedTuple):
     cause: Array  # the feature that contributes most, by position; −1 where the row is not flagged
 
 
-def distances(z: Array, axes: Array, eigenvalues: Array) -> tuple[Array, Array, Array]:
-    """Principal scores (n × k), T² and SPE of scaled rows."""
-    axes = axes.astype(z.dtype, copy=False)
-    t = (axes @ z.T).T if z.flags.f_contiguous else z @ axes.T
-    squares = np.square(t, dtype=np.float64)
-    t2 = squares @ (1 / eigenvalues)
-    if len(axes) == z.shape[1]:
-        return t, t2, t2 * 0
-    # Pythagoras spares a second product, but loses digits where the residual is a sliver of the row.
-    length = np.einsum("ij,ij->i", z, z)
-    spe = length - squares @ np.ones(len(axes))
-    slivers = np.flatnonzero(spe <= (1e-3 if z.dtype == np.float32 else 1e-4) * length)
-    if len(slivers):
-        rows = slice(None) if 2 * len(slivers) > len(z) else slivers
-        residual = z[rows] - t[rows] @ axes
-        spe[rows] = np.einsum("ij,ij->i", residual, residual)
-    return t, t2, spe
-
-
 @dataclass(frozen=True)
 class Fitted:
     """All the numbers of a model."""
@@ -60,7 +44,8 @@ class Fitted:
     spectrum: Array  # every eigenvalue that was computed and is above rounding
     limits: Limits
     alpha: float
-    lively: Array  # features that never went quiet in training
+    baseline: Baseline
+    gaps_as_means: bool = False  # the limits were set on rows with means in their gaps, so rows are judged that way
     id: str = ""  # by default a digest of the numbers that decide scores and flags
 
     def __post_init__(self) -> None:
@@ -121,44 +106,46 @@ class Fitted:
         return (scores * self.score_unit) @ self.basis.components * self.scaler.scale + self.scaler.center
 
     @np.errstate(over="ignore", invalid="ignore")
-    def diagnose(self, z: Array) -> Diagnosis:
-        """Scores and alarms of scaled rows."""
-        t, t2, spe = distances(z, self.basis.axes, self.basis.eigenvalues)
+    def diagnose(self, z: Array, *, has_gaps: bool) -> Diagnosis:
+        """Scores and alarms of scaled rows, whose gaps are overwritten.
+
+        Scores take the training mean for a gap. T², SPE and the cause come from the observed cells.
+        """
+        gaps = Gaps.of(z) if has_gaps else None
+        (t, t2, spe), filled_with_means = self._distances(z, gaps)
         outlier = ~((t2 <= self.limits.t2) & (spe <= self.limits.spe))  # overflow to NaN is an alarm too
         flagged = np.flatnonzero(outlier)
         cause = np.full(len(z), -1, np.int32)
         by_t2 = t2[flagged] / self.limits.t2 > spe[flagged] / self.limits.spe
         for rows, statistic in ((flagged[by_t2], "t2"), (flagged[~by_t2], "spe")):
             if len(rows):
-                cause[rows] = self.contributions(z[rows], statistic, t[rows]).argmax(axis=1)
-        return Diagnosis(self._finish(t), t2, spe, outlier, cause)
+                parts = self._parts(z[rows], t[rows], statistic)
+                if gaps is not None:
+                    parts[gaps.among(rows)] = -1
+                cause[rows] = parts.argmax(axis=1)
+        return Diagnosis(self._finish(filled_with_means), t2, spe, outlier, cause)
 
-    def contributions(self, z: Array, statistic: str, t: Array | None = None) -> Array:
-        """n × d parts, none negative, that add up to each row's "t2" or "spe"."""
-        axes = self.basis.axes.astype(z.dtype, copy=False)
-        t = z @ axes.T if t is None else t
-        if statistic == "t2":
-            return np.square((t / np.sqrt(self.basis.eigenvalues).astype(z.dtype)) @ axes)
-        return np.square(z - t @ axes)
+    def contributions(self, z: Array, statistic: str) -> Array:
+        """n × d parts, none negative, that add up to each row's "t2" or "spe". A gap has none, and is overwritten."""
+        gaps = Gaps.of(z)
+        (t, t2, spe), _ = self._distances(z, gaps)
+        parts = self._parts(z, t, statistic)
+        if gaps is not None:
+            # An expected value comes from the observed cells, so they share what it adds.
+            parts[gaps] = 0
+            totals = parts.sum(axis=1)
+            parts *= np.divide(t2 if statistic == "t2" else spe, totals, out=np.ones(len(z)), where=totals > 0)[:, None]
+        return parts
 
     def reconstruct(self, x: Array) -> Array:
         """Rows rebuilt from the kept components. A row with gaps is placed by its observed cells."""
-        axes, eigenvalues = self.basis.axes, self.basis.eigenvalues
-        z = self.scaler.apply(x.astype(np.float64))
-        absent = np.isnan(z)
-        z[absent] = 0
-        t = z @ axes.T
-        # The expected scores under probabilistic PCA. Plain least squares explodes where the observed
-        # cells barely determine a component.
-        dropped = max(int((self.scaler.spread > 0).sum()) - self.k, 1)
-        noise = max((self.total_variance - eigenvalues.sum()) / dropped, 1e-12 * eigenvalues[-1])
-        signal = np.maximum(eigenvalues - noise, 1e-6 * eigenvalues)
-        gappy = np.flatnonzero(absent.any(axis=1))
-        step = max(2_000_000 // axes.size, 1)
-        for rows in (gappy[at : at + step] for at in range(0, len(gappy), step)):
-            precision = np.diag(1 + noise / signal) - (axes * absent[rows, None, :]) @ axes.T
-            t[rows] = np.linalg.solve(precision, t[rows, :, None])[:, :, 0]
-        return t @ axes * self.scaler.scale + self.scaler.center
+        axes, z = self.basis.axes, self.scaler.apply(x.astype(np.float64))
+        trust = np.ones((len(z), 1))
+        if (gaps := Gaps.of(z)) is not None:
+            z[gaps] = 0
+            z[gaps] = self._filler.expected(z @ axes.T, gaps)
+            trust = np.where(np.isnan(x).any(axis=1, keepdims=True), self._filler.trust, 1)
+        return (z @ axes.T * trust) @ axes * self.scaler.scale + self.scaler.center
 
     def basis_over(self, features: Sequence[str]) -> Basis:
         """The basis over other features: zero on those that this fit lacks."""
@@ -166,6 +153,29 @@ class Fitted:
         padded = np.hstack([self.basis.components, np.zeros((self.k, 1))])
         components = padded[:, [position.get(name, -1) for name in features]]
         return Basis(components, self.basis.eigenvalues, self.basis.turn)
+
+    @cached_property
+    def _filler(self) -> Filler:
+        varying = int((self.scaler.spread > 0).sum())
+        return Filler.of(self.basis.axes, self.basis.eigenvalues, self.total_variance, varying)
+
+    def _distances(self, z: Array, gaps: Gaps | None) -> tuple[Distances, Array]:
+        """With the principal scores that the rows have with means in their gaps."""
+        axes, scaler = self.basis.axes, self.scaler
+        if gaps is not None and (self.gaps_as_means or scaler.method == "uncentered"):
+            z[gaps] = ((scaler.mean - scaler.center) / scaler.scale)[gaps.columns]
+        if gaps is None or self.gaps_as_means:
+            found = distances(z, axes, self.basis.eigenvalues)
+            return found, found.t
+        uncentred = principal_scores(z, axes) if scaler.method == "uncentered" else None
+        found, with_zeros = observed_distances(z, gaps, self._filler, self.basis.eigenvalues)
+        return found, with_zeros if uncentred is None else uncentred
+
+    def _parts(self, z: Array, t: Array, statistic: str) -> Array:
+        axes = self.basis.axes.astype(z.dtype, copy=False)
+        if statistic == "t2":
+            return np.square((t / np.sqrt(self.basis.eigenvalues).astype(z.dtype)) @ axes)
+        return np.square(z - t @ axes)
 
     def _finish(self, t: Array) -> Array:
         if self.basis.turn is not None:

@@ -1,21 +1,24 @@
 """Alarm limits for T² and SPE: from formulas, or calibrated on rows the model has not seen."""
 
-from functools import reduce
+from collections.abc import Callable
 
 import numpy as np
 
 from pca_tasks.core import Array
-from pca_tasks.core.basis import Basis
-from pca_tasks.core.fitted import Limits, distances
-from pca_tasks.core.moments import Moments, measure, merge
-from pca_tasks.core.sample import Sample
-from pca_tasks.core.scaling import Scaler, fit_scaler, scaled_covariance
-from pca_tasks.core.solvers import Spectrum, precision_of, solve_covariance, solve_rows
+from pca_tasks.core.fitted import Limits
+from pca_tasks.core.held_out import HeldOut, Trial
+from pca_tasks.core.modes import modes_along
+from pca_tasks.core.scaling import Scaler
+from pca_tasks.core.solvers import Spectrum, precision_of
 
-_FOLDS = 5
-_MAX_FOLD_WORK = 1e9  # multiplications in one fold's Gram matrix
-_MIN_ROWS = 4
+_MIN_ROWS, _MIN_ROWS_FOR_FENCE = 4, 20
 _TAIL_ROWS = 3  # an empirical quantile needs a few rows above it
+_FENCE_RANGES = 4  # interquartile ranges of the logarithm, above its third quartile
+_FENCE_OVER_BULK = 5  # times the 99% point of a χ² with the same median and third quartile
+_BAND = 1.4  # a tail has ended where the values within this factor are few beside those beyond it
+_MODE_ROOM = 3  # a mode may raise a limit by this factor,
+_MODE_DEVIATIONS = 4  # or SPE's to that of a fault of this size in one feature
+_MODE_CANDIDATES = 5
 
 
 def formula_limits(spectrum: Spectrum, scaler: Scaler, k: int, n: float, alpha: float, dtype: np.dtype) -> Limits:
@@ -24,26 +27,136 @@ def formula_limits(spectrum: Spectrum, scaler: Scaler, k: int, n: float, alpha: 
     return Limits(_f_limit(k, n, alpha), max(spe, _rounding_floor(spectrum, scaler, dtype)))
 
 
-def calibrated_limits(
-    spectrum: Spectrum, scaler: Scaler, basis: Basis, moments: Moments, sample: Sample, alpha: float
-) -> Limits:
-    """The formulas where held-out rows bear them out, and those rows' quantiles where they do not."""
-    k, n, dtype = len(basis.eigenvalues), moments.effective_rows, sample.rows.dtype
-    held_out = _held_out(sample, scaler, basis, moments)
-    if held_out is None:
-        return formula_limits(spectrum, scaler, k, n, alpha, dtype)
-    t2, spe = held_out
+def calibrated_limits(trial: Trial, alpha: float) -> Limits:
+    """The formulas where held-out rows bear them out, and those rows' quantiles where they do not.
+
+    Rows that lie far beyond the others have no say, and an operating mode gets the room that it needs.
+    """
+    spectrum, k, dtype = trial.spectrum, trial.k, trial.sample.rows.dtype
+    floor = _rounding_floor(spectrum, trial.scaler, dtype)
+    if len(trial.sample) < _MIN_ROWS:
+        return formula_limits(spectrum, trial.scaler, k, trial.n, alpha, dtype)
+    (t2, spe), is_far = _held_out(trial, floor)
+    spe = trial.as_if_whole(spe)
+
+    def t2_formula(rate: float) -> float:
+        return _f_limit(k, trial.n, rate)
 
     def spe_formula(rate: float) -> float:
-        if spectrum.complete and k < len(spectrum.values):
-            return _jackson_mudholkar(spectrum.values[k:], rate)
-        return _scaled_chi_squared(float(spe.mean()), float(spe.var()), rate)
+        return _jackson_mudholkar(spectrum.values[k:], rate)
 
+    # Means in gaps swell the dropped eigenvalues.
+    has_spe_formula = spectrum.complete and k < len(spectrum.values) and not (trial.has_gaps or trial.has_few_rows)
+    t2_limit = _limit(t2[~is_far], None if trial.has_few_rows else t2_formula, alpha, int(is_far.sum()))
+    spe_limit = _limit(spe[~is_far], spe_formula if has_spe_formula else None, alpha, int(is_far.sum()))
+    if modes := _modes(trial):
+        t2_limit = max(t2_limit, _needed_by(modes, t2, alpha, _MODE_ROOM * t2_limit))
+        most = max(_MODE_ROOM * spe_limit, _MODE_DEVIATIONS**2 * _usual_variance(trial))
+        spe_limit = max(spe_limit, _needed_by(modes, spe, alpha, most))
+    return Limits(max(t2_limit, 1e-12), max(spe_limit, floor))
+
+
+def _held_out(trial: Trial, floor: float) -> tuple[HeldOut, Array]:
+    """And a mask of the rows that lie far beyond the others."""
+    is_far = np.zeros(len(trial.sample), bool)
+    if trial.can_leave_out_exactly:
+        found = trial.by_leaving_one_out_exactly()
+    elif trial.can_refit:
+        found = trial.by_stretches(is_far)
+    else:
+        found = trial.by_leaving_one_out()
+    is_far = (found.t2 > _fence(found.t2)) | (found.spe > max(_fence(found.spe), floor))
+    if is_far.any() and trial.can_refit and not trial.can_leave_out_exactly:
+        # The fit has these rows. The rest of a fold that took them along was judged by quite another model.
+        found = trial.by_stretches(is_far)
+    return found, is_far
+
+
+def _bulk_tail(values: Array) -> float:
+    """The 99% point of a scaled χ² with the median and third quartile of these values."""
+    from scipy.special import chdtri
+
+    median, third = np.quantile(values, [0.5, 0.75])
+    if len(values) < _MIN_ROWS_FOR_FENCE or not 0 < median < third:
+        return np.inf
+    degrees = np.geomspace(1e5, 0.5, 60)
+    medians = chdtri(degrees, 0.5)
+    return float(median * np.interp(third / median, chdtri(degrees, 0.25) / medians, chdtri(degrees, 0.01) / medians))
+
+
+def _fence(values: Array) -> float:
+    """Beyond this a value is no part of the bulk's tail, however heavy that is."""
+    first, third = np.quantile(values, [0.25, 0.75])
+    tail = _bulk_tail(values)
+    if tail == np.inf or first < 1e-9 * third:
+        return _FENCE_OVER_BULK * tail
+    return float(min(third * max((third / first) ** _FENCE_RANGES, 2), _FENCE_OVER_BULK * tail))
+
+
+def _limit(values: Array, formula: Callable[[float], float] | None, alpha: float, far_rows: int) -> float:
+    """Without a formula, a scaled χ² with the values' mean and variance stands in."""
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return 0.0
+    end = _end_of_tail(values, far_rows)
+    fence = _fence(values)
+    far_rows += int((values > fence).sum())
+    values = values[values <= min(end, fence)]
+    if formula is None:
+        # A variance that is too low by chance costs more false alarms than one too high saves.
+        mean, variance = float(values.mean()), float(values.var()) * (1 + np.sqrt(1 / len(values)))
+
+        def formula(rate: float) -> float:
+            return _scaled_chi_squared(mean, variance, rate)
+
+    if end == np.inf and far_rows:  # a heavy tail runs on through the fence, so some rows beyond it are false alarms
+        values = np.append(values, np.full(min(far_rows, int(alpha / 2 * len(values))), values.max()))
     # Rarer alarms than the sample can show are reached along the formula's own tail.
-    shown = min(max(alpha, _TAIL_ROWS / len(t2)), 0.5)
-    t2_limit = _reconcile(t2, _f_limit(k, n, shown), shown, _f_limit(k, n, alpha))
-    spe_limit = _reconcile(spe, spe_formula(shown), shown, spe_formula(alpha))
-    return Limits(max(t2_limit, 1e-12), max(spe_limit, _rounding_floor(spectrum, scaler, dtype)))
+    shown = min(max(alpha, _TAIL_ROWS / len(values)), 0.5)
+    return _reconcile(values, formula(shown), shown, formula(alpha))
+
+
+def _end_of_tail(values: Array, far_rows: int) -> float:
+    """A tail thins out steadily. Where it has all but ended and many values are still to come, those are bad rows."""
+    start = _bulk_tail(values)
+    if start == np.inf:
+        return np.inf
+    points = start * _BAND ** (np.arange(24) / 4)
+    points = points[points * _BAND <= max(_fence(values), start * _BAND)]
+    ascending = np.sort(values)
+    beyond_point, beyond_band = len(values) - np.searchsorted(ascending, [points, points * _BAND]) + far_rows
+    has_ended = (beyond_band >= max(0.01 * len(values), 4)) & (beyond_point - beyond_band <= 0.2 * beyond_band)
+    return float(points[has_ended.argmax()] * _BAND) if has_ended.any() else np.inf
+
+
+def _modes(trial: Trial) -> list[Array]:
+    """Looked for along the leading scores, and in the directions in which the highest T² and SPE lie."""
+    (t, t2, spe), rows, axes = trial.seen, trial.sample.rows, trial.basis.axes
+    highest_t2, highest_spe = (np.argsort(values)[-max(len(values) // 50, 1) :] for values in (t2, spe))
+    residual = np.median(np.nan_to_num(trial.scaler.apply(rows[highest_spe]) - t[highest_spe] @ axes), axis=0)
+    blamed = np.argsort(np.abs(residual))[-_MODE_CANDIDATES:]
+    candidates = [*t.T[:_MODE_CANDIDATES], *rows[:, blamed].T]
+    candidates.append(t @ (np.median(t[highest_t2], axis=0) / trial.basis.eigenvalues))
+    candidates.append(trial.scaler.fill(rows) @ (residual / trial.scaler.scale).astype(rows.dtype))
+    return [mode for values in candidates for mode in modes_along(values)]
+
+
+def _usual_variance(trial: Trial) -> float:
+    """Of a typical scaled feature, within the bulk of the rows."""
+    varying = np.flatnonzero(trial.scaler.spread > 0)
+    some = varying[:: max(len(varying) // 100, 1)]
+    cells = trial.scaler.fill(trial.sample.rows)[:, some] / trial.scaler.scale[some]
+    return float(np.median(1.4826 * np.median(np.abs(cells - np.median(cells, axis=0)), axis=0)) ** 2)
+
+
+def _needed_by(modes: list[Array], values: Array, alpha: float, most: float) -> float:
+    """All false alarms would fall on a mode at the edge of the data, so each gets a rate of alpha for itself."""
+    needed = 0.0
+    for mode in modes:
+        own = values[mode & ~np.isnan(values)]
+        if len(own) and np.median(own) <= most:
+            needed = max(needed, float(np.quantile(own[own <= _fence(own)], 1 - alpha, method="higher")))
+    return min(needed, most)
 
 
 def _reconcile(values: Array, formula: float, rate: float, formula_at_alpha: float) -> float:
@@ -58,50 +171,6 @@ def _reconcile(values: Array, formula: float, rate: float, formula_at_alpha: flo
     else:
         limit = formula
     return float(limit * (formula_at_alpha / formula if formula > 0 else 1))
-
-
-def _held_out(sample: Sample, scaler: Scaler, basis: Basis, moments: Moments) -> tuple[Array, Array] | None:
-    m, d = sample.rows.shape
-    if m < _MIN_ROWS:
-        return None
-    stands_for_all = m >= 0.8 * moments.effective_rows or m >= 50 * d
-    if stands_for_all and min(m, d) ** 2 * max(m, d) <= _MAX_FOLD_WORK:
-        return _by_folds(sample, scaler, len(basis.eigenvalues))
-    return _by_leaving_one_out(sample, scaler, basis, moments.effective_rows)
-
-
-def _by_folds(sample: Sample, scaler: Scaler, k: int) -> tuple[Array, Array] | None:
-    """Refit without each stretch of rows and judge it: neighbours in time would flatter the model."""
-    t2, spe = [], []
-    precision = precision_of(sample.rows.dtype)
-    x, weights = scaler.fill(sample.rows).astype(np.float64, copy=False), sample.weights
-    is_wide = x.shape[1] > len(x)
-    folds = [slice(rows[0], rows[-1] + 1) for rows in np.array_split(np.arange(len(x)), min(_FOLDS, len(x)))]
-    parts = [measure(x[fold].copy(), weights[fold], diagonal=is_wide) for fold in folds]
-    for number, fold in enumerate(folds):
-        moments = reduce(merge, parts[:number] + parts[number + 1 :])
-        if moments is None or moments.dof <= 0:
-            continue
-        theirs = fit_scaler(moments, scaler.method, scaler.is_level)
-        if is_wide:
-            spectrum = solve_rows(np.delete(x, fold, 0), np.delete(weights, fold), theirs, moments.dof, precision, k)
-        else:
-            spectrum = solve_covariance(scaled_covariance(moments, theirs), precision, k)
-        if kept := min(k, len(spectrum.values)):
-            found = distances(theirs.apply(x[fold]), spectrum.axes(kept), spectrum.values[:kept])
-            t2.append(found[1])
-            spe.append(found[2])
-    return (np.concatenate(t2), np.concatenate(spe)) if t2 else None
-
-
-def _by_leaving_one_out(sample: Sample, scaler: Scaler, basis: Basis, n: float) -> tuple[Array, Array]:
-    """Undo, to first order, each row's pull on the axes and on the centre and scale."""
-    t, _, spe = distances(scaler.apply(scaler.fill(sample.rows)), basis.axes, basis.eigenvalues)
-    squares = np.square(t, dtype=np.float64)
-    unseen = squares * np.clip(1 - np.outer(spe / n, 1 / basis.eigenvalues), 0, 1) ** 2
-    growth = 1 + (4 if scaler.method == "zscore" else 2) / n
-    t2 = unseen @ (1 / basis.eigenvalues)
-    return t2 * (1 + t2 / n), (spe + (squares - unseen).sum(axis=1)) * growth
 
 
 def _f_limit(k: int, n: float, alpha: float) -> float:

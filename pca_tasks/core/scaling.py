@@ -10,7 +10,7 @@ from pca_tasks.core import Array
 from pca_tasks.core.moments import Moments
 from pca_tasks.errors import PCAError, quoted
 
-_ROUNDING = 4 * np.finfo(np.float64).eps
+ROUNDING = 4 * np.finfo(np.float64).eps
 _SMALLEST_SQUARE = 1e-300
 _SMALLEST_FLOAT32_RANGE = 1e-15  # typical squares within it are near the end of float32, at 1e-38
 
@@ -55,7 +55,7 @@ class Scaler:
 def is_constant(moments: Moments) -> Array:
     """Which columns vary by no more than rounding, judged against their own size."""
     size = np.fmax(np.abs(moments.low), np.abs(moments.high))
-    return ~(moments.high - moments.low > _ROUNDING * size)
+    return ~(moments.high - moments.low > ROUNDING * size)
 
 
 def lost_in_float32(moments: Moments) -> Array:

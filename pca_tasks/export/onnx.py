@@ -43,6 +43,7 @@ def to_onnx(fitted: Fitted, layout: Layout) -> bytes:
     x = add("Cast", "features", to=_DOUBLE)
     for number in layout.missing.as_floats:
         x = add("Where", add("Equal", x, np.float64(number)), np.float64("nan"), x)
+    unfilled = x
     if layout.fills_gaps:
         absent = add("IsNaN", x)
         seen = add.row_sums(add("Cast", add("Not", absent), to=_DOUBLE))
@@ -51,8 +52,11 @@ def to_onnx(fitted: Fitted, layout: Layout) -> bytes:
         x = add("Div", x, add("Sqrt", add.row_sums(add("Mul", x, x))))
     x = add("Add", x, add.row_sums(add("Sub", x, x)))  # 0, but NaN for a row with a NaN or an infinity
     z = add("Div", add("Sub", x, scaler.center), scaler.scale)
-    t = add("MatMul", z, basis.axes.T)
-    residual = add("Sub", z, add("MatMul", t, basis.axes))
+    judged = z
+    if layout.fills_gaps and not fitted.gaps_as_means:  # from the observed cells, each row would need a solver
+        judged = add("Add", z, add.row_sums(add("Sub", unfilled, unfilled)))
+    t = add("MatMul", judged, basis.axes.T)
+    residual = add("Sub", judged, add("MatMul", t, basis.axes))
     results = {
         "scores": (add("MatMul", z, fitted.projection), fitted.k),
         "t2": (add.row_sums(add("Div", add("Mul", t, t), basis.eigenvalues)), 1),

@@ -23,6 +23,7 @@ _FINITE = "1e308"  # NaN is not below it in any dialect
 class _Inputs:
     values: list[str]  # an expression for each feature
     scorable: str  # a condition on the row
+    whole: str  # one that it has no gap
 
 
 def to_sql(fitted: Fitted, layout: Layout, table: str, dialect: str, *, statistics: bool) -> str:
@@ -52,13 +53,16 @@ def to_sql(fitted: Fitted, layout: Layout, table: str, dialect: str, *, statisti
         rest = [f"{_where_scored(text)} AS pc{number}" for number, text in enumerate(scores[1:], 2)]
         query = _select(rest, f"(\n{query}\n)")
     if statistics:
-        query = _select(_statistics(fitted, values, centred, squared_length), f"(\n{query}\n)")
+        t2, spe = _statistics(fitted, values, centred, squared_length)
+        if layout.fills_gaps and not fitted.gaps_as_means:  # from the observed cells, each row would need a solver
+            t2, spe = (f"CASE WHEN {inputs.whole} THEN {statistic} END" for statistic in (t2, spe))
+        query = _select([f"{t2} AS pca_t2", f"{spe} AS pca_spe"], f"(\n{query}\n)")
     if _DBT_REFERENCE.fullmatch(table) and re.search(r"\{[{%#]", query.replace(table, "")):
         raise PCAError("A name or level in the model holds {{, {% or {#, which dbt would run as Jinja. Rename it.")
     return query
 
 
-def _statistics(fitted: Fitted, values: list[str], centred: list[str], squared_length: str) -> list[str]:
+def _statistics(fitted: Fitted, values: list[str], centred: list[str], squared_length: str) -> tuple[str, str]:
     scaler, turn = fitted.scaler, fitted.basis.turn
     back = (np.eye(fitted.k) if turn is None else np.linalg.inv(turn)) * fitted.score_unit[:, None]
     principal = [f"POWER({_dot([f's.{name}' for name in fitted.score_names], weights)}, 2)" for weights in back.T]
@@ -72,7 +76,7 @@ def _statistics(fitted: Fitted, values: list[str], centred: list[str], squared_l
     else:
         total = _dot([f"POWER({z}, 2)" for z in centred], inverse)
     spe = "0e0" if fitted.k == len(values) else f"ABS({total} - {_sum(principal)})"
-    return [f"{_dot(principal, 1 / fitted.basis.eigenvalues)} AS pca_t2", f"{_where_scored(spe)} AS pca_spe"]
+    return _dot(principal, 1 / fitted.basis.eigenvalues), _where_scored(spe)
 
 
 def _inputs(fitted: Fitted, layout: Layout, dialect: str) -> _Inputs:
@@ -95,7 +99,7 @@ def _inputs(fitted: Fitted, layout: Layout, dialect: str) -> _Inputs:
             observed.append(f"ABS({raw}) < {_FINITE}")
     if layout.fills_gaps:
         required.append(_balanced(observed, "OR"))
-    return _Inputs(values, _balanced(required, "AND"))
+    return _Inputs(values, _balanced(required, "AND"), _balanced(observed, "AND"))
 
 
 def _cells(cell: exp.Column, column: Analysed, missing: MissingValues, dialect: str) -> list[str]:

@@ -79,8 +79,14 @@ def announce_drift(record: RunFile) -> None:
             "prefect.resource.name": key("model"),
             "pca.run": kind,
         }
-        facts = record.model_dump(include={"run_id", "date", "source", "model_id", "rows_scored", "rows_flagged"})
-        emit_event(DRIFT_EVENT, resource, payload={**facts, "features": features})
+        facts = record.model_dump(
+            include={"run_id", "date", "source", "model_id", "rows_scored", "rows_flagged", "drift_size"}
+        )
+        emit_event(
+            DRIFT_EVENT,
+            resource,
+            payload={**facts, "features": features, "sizes": [move.size for move in record.moved]},
+        )
 
 
 @contextmanager

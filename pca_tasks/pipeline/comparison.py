@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pca_tasks.core.basis import similarity, subspace_angle
-from pca_tasks.core.drift import Activity, Drift, assess
+from pca_tasks.core.drift import Drift, Evidence, assess
 from pca_tasks.core.fitted import Fitted
 from pca_tasks.model import Model
 from pca_tasks.pipeline.dates import dated
@@ -48,19 +48,13 @@ def change_since(previous: Fitted, fitted: Fitted) -> Change:
 
 
 def drift_since(previous: Fitted, data: Data) -> Drift:
-    """Means and spreads come from all the rows, alarms from the sample. A lost feature counts as its old mean."""
-    scaler, moments = previous.scaler, data.moments
+    """From the sample of the new training rows. A feature that is gone counts as a gap, and is not itself judged."""
     position = {name: i for i, name in enumerate(data.features)}
     theirs = np.array([position.get(name, -1) for name in previous.features])
-    mean = (
-        np.where(theirs >= 0, moments.mean[theirs], np.where(scaler.is_level, 0, scaler.mean)) - scaler.center
-    ) / scaler.scale
-    variance = np.where(theirs >= 0, moments.variance[theirs], scaler.deviation**2) / scaler.scale**2
-
-    x = data.sample.rows
+    is_level, x = previous.scaler.is_level, data.sample.rows
     if list(previous.features) != data.features:
-        x = np.where(theirs >= 0, x[:, theirs], np.where(scaler.is_level, 0, np.nan))
-    found = previous.diagnose(scaler.apply(scaler.fill(x)))
+        x = np.where(theirs >= 0, x[:, theirs], np.where(is_level, 0, np.nan))
+    found = previous.diagnose(previous.scaler.apply(x), has_gaps=True)
     causes = np.bincount(found.cause[found.outlier], minlength=len(theirs))
-    n = moments.effective_rows
-    return assess(previous, Activity(n, n * mean, (n - 1) * variance + n * mean**2, len(x), causes))
+    rejected_gaps = np.where(theirs >= 0, data.rejected_gaps[theirs], 0)
+    return assess(previous, Evidence(x, data.moments.n, len(x), causes, rejected_gaps, (theirs >= 0) | is_level))

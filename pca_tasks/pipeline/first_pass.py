@@ -3,7 +3,7 @@
 import hashlib
 import operator
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import groupby
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from pca_tasks.contract.checker import Checked, Checker
 from pca_tasks.contract.layout import NO_LEVEL, levels_of
-from pca_tasks.core.moments import measure
+from pca_tasks.core.moments import Moments, measure
 from pca_tasks.core.sample import Sample, choose, sampling_rate
 from pca_tasks.core.solvers import Solver
 from pca_tasks.errors import PCAError
@@ -124,6 +124,19 @@ def _by_file(plan: Plan, job: _Summarize, store: MomentStore) -> Iterator[Summar
             summary.inputs_with_rejects = (item.name,) if summary.rejects.rows else ()
             yield summary
         next(fresh, None)  # the pass ends with a check that its files are unchanged
+
+
+def stored_moments(plan: Plan, store: MomentStore) -> Iterator[tuple[Input, Moments | None]]:
+    """Each file's moments after pass 1, where the store has them."""
+    layout, topic, inputs = plan.roles.layout, topics(plan), plan.dataset.inputs
+
+    def fetch(item: Input) -> Moments | None:
+        with suppress(PCAError):
+            summary = decode(store.entry(item, topic[item.name])[0].read, 0, len(layout.features), layout.dtype)
+            return summary.moments if summary else None
+        return None
+
+    return zip(inputs, plan.dataset.io.map(fetch, inputs), strict=True)
 
 
 def _thinned(summary: Summary, rate: float) -> Summary:

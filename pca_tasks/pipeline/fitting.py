@@ -9,9 +9,11 @@ import numpy as np
 
 from pca_tasks.contract.checker import Checker
 from pca_tasks.core import Array, selection, solvers
+from pca_tasks.core.baseline import Baseline
 from pca_tasks.core.basis import Basis, align, varimax, with_standard_signs
-from pca_tasks.core.drift import Drift, lively_features
+from pca_tasks.core.drift import Drift
 from pca_tasks.core.fitted import Fitted
+from pca_tasks.core.held_out import Trial
 from pca_tasks.core.limits import calibrated_limits, formula_limits
 from pca_tasks.core.recall import MAX_ROWS, recall_at_10
 from pca_tasks.core.scaling import Scaler, fit_scaler, scaled_covariance
@@ -21,6 +23,7 @@ from pca_tasks.executors.cores import blas_threads, granted_cores
 from pca_tasks.model import Model
 from pca_tasks.pipeline.comparison import change_since, drift_since, previous_model
 from pca_tasks.pipeline.dates import dated_settings
+from pca_tasks.pipeline.dominance import find_dominance
 from pca_tasks.pipeline.passes import executor_for
 from pca_tasks.pipeline.validation import Data
 from pca_tasks.settings import RULES, Settings, check_task_options
@@ -105,9 +108,11 @@ def fit_pca(data: Data, scaler: Scaling, *, output: Any = None, **options: Any) 
             else {},
             change=change_since(target.parts.fitted, fitted) if target else None,
             recall=_recall(data, fitted, spectrum) if plan.roles.layout.is_one_vector else {},
+            dominance=find_dominance(data),
         )
         drift = drift_since(target.parts.fitted, data) if target else None
-    parts = ModelParts(fitted, plan.roles.layout, automatic, tuple(settings.exclude or ()), plan.contract)
+    keeps_k = automatic and (record.dominance is None or inherited is not None)
+    parts = ModelParts(fitted, plan.roles.layout, keeps_k, tuple(settings.exclude or ()), plan.contract)
     return FreshModel(parts, Findings(data.token, options, record, drift, time.perf_counter() - started))
 
 
@@ -146,7 +151,7 @@ def _times_covariance(checker: Checker, scaler: Scaler, block: Array, unit: Unit
     product = np.zeros(block.shape)
     for batch in unit:
         checked = checker(batch)
-        z = checked.scaled(scaler)
+        z = scaler.apply(scaler.fill(checked.x, overwrite=True) if checked.has_gaps else checked.x, overwrite=True)
         along = block @ z.T
         product += (along if checked.weights is None else along * checked.weights.astype(z.dtype)) @ z
     return product
@@ -185,10 +190,12 @@ def _complete(
     """Set the limits on the principal axes, then turn and sign them."""
     moments, sample = data.moments, data.sample
     basis = Basis(spectrum.axes(k), spectrum.values[:k].copy())
+    trial = Trial.of(sample, scaler, spectrum, basis, moments.effective_rows)
     if settings.limits == "formula":
         limits = formula_limits(spectrum, scaler, k, moments.effective_rows, settings.alpha, sample.rows.dtype)
     else:
-        limits = calibrated_limits(spectrum, scaler, basis, moments, sample, settings.alpha)
+        limits = calibrated_limits(trial, settings.alpha)
+    flagged = (trial.seen.t2 > limits.t2) | (trial.seen.spe > limits.spe)
     basis = with_standard_signs(varimax(basis) if settings.rotation and k > 1 else basis)
     if target is not None and settings.align != "none":
         basis = align(basis, target.parts.fitted.basis_over(data.features), settings.align)
@@ -202,7 +209,7 @@ def _complete(
         spectrum=spectrum.values,
         limits=limits,
         alpha=settings.alpha,
-        lively=lively_features(sample.rows, scaler.deviation),
+        baseline=Baseline.of(sample.rows, moments.n, flagged, data.rejected_gaps),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from pca_tasks.core.sample import sampling_rate
 from pca_tasks.errors import PCAError, count
 from pca_tasks.model import Model
 from pca_tasks.pipeline.contracts import Contract
@@ -21,8 +22,6 @@ from pca_tasks.pipeline.validation import Data, open_source
 from pca_tasks.settings import Settings, check_task_options
 from pca_tasks.sources.location import Location
 from pca_tasks.store.parts import as_read
-
-_PLOTTED_ROWS, _PLOTTED_CELLS = 2_000, 4_000_000
 
 
 class Scores:
@@ -50,8 +49,7 @@ class Scores:
             single = plan.dataset.columns[layout.names[0]].is_float32
             job = replace(job, vector_type=pa.float32() if single else pa.float64())
         if self.training is None:
-            wanted = min(_PLOTTED_ROWS, _PLOTTED_CELLS / len(layout.features))
-            job = replace(job, watch_rate=min(wanted / plan.dataset.rows, 1.0))
+            job = replace(job, watch_rate=sampling_rate(plan.dataset.rows, len(layout.features)))
         elif not self.training[0].rows_rejected:  # the contract has passed these very rows
             job = replace(job, checker=replace(plan.checker, rules=None), written=())
         job.scores_schema  # noqa: B018  a clash of names is found before any work

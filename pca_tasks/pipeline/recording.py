@@ -8,7 +8,7 @@ import numpy as np
 
 import pca_tasks
 from pca_tasks.core import Array
-from pca_tasks.core.drift import assess
+from pca_tasks.core.drift import Drift, Evidence, assess
 from pca_tasks.core.sample import join
 from pca_tasks.pipeline.failures import failed_checks
 from pca_tasks.pipeline.projection import Scores
@@ -24,10 +24,10 @@ _MOST_CAUSES = 20
 
 def record_of(scores: Scores, outcome: Outcome, settings: Settings, run_id: str, seconds: float) -> RunFile:
     plan, dataset, fitted = scores.plan, scores.plan.dataset, scores.model.parts.fitted
-    causes = np.zeros(len(fitted.features), int) if outcome.activity is None else outcome.activity.causes
+    causes = np.zeros(len(fitted.features), int) + outcome.causes
     if scores.training is None:
         fit, timings = None, {"open": scores.seconds}
-        drift = assess(fitted, outcome.activity) if outcome.activity else None
+        drift = _drift_in(scores, outcome, causes)
     else:
         data, findings = scores.training
         fit, drift, timings = (findings.record, findings.drift, {"validate": data.seconds, "fit": findings.seconds})
@@ -43,6 +43,7 @@ def record_of(scores: Scores, outcome: Outcome, settings: Settings, run_id: str,
         rows_flagged=int(causes.sum()),
         files_read=sum(item.file is not None and item.name in dataset.read for item in dataset.all_inputs),
         drift=drift.found if drift else None,
+        drift_size=drift.size if drift else None,
         moved=drift.moves if drift else [],
         causes=dict(
             Counter({fitted.features[i]: int(causes[i]) for i in np.flatnonzero(causes)}).most_common(_MOST_CAUSES)
@@ -65,6 +66,15 @@ def record_of(scores: Scores, outcome: Outcome, settings: Settings, run_id: str,
         versions=_versions(),
         timings={name: round(spent, 4) for name, spent in {**timings, "write": seconds}.items()},
     )
+
+
+def _drift_in(scores: Scores, outcome: Outcome, causes: Array) -> Drift | None:
+    if not outcome.samples:
+        return None
+    plan, rows = scores.plan, outcome.scored
+    rejected_gaps = plan.roles.layout.rejected_gaps(outcome.rejects, plan.dataset.rows)
+    evidence = Evidence(join(outcome.samples).rows, rows, rows, causes, rejected_gaps, np.ones(len(causes), bool))
+    return assess(scores.model.parts.fitted, evidence)
 
 
 def plotted_rows(scores: Scores, outcome: Outcome) -> Array | None:

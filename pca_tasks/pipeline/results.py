@@ -33,6 +33,8 @@ class _Counts:
         self.rows_rejected: int = record.rows_rejected
         self.rows_flagged: int = record.rows_flagged
         self.drift: bool | None = record.drift
+        self.drift_size: float | None = record.drift_size
+        self.drift_sizes: dict[str, float | None] = {move.feature: move.size for move in record.moved}
         self.drifted_features: list[str] = [move.feature for move in record.moved]
 
 

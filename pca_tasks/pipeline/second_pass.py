@@ -13,7 +13,7 @@ import pyarrow as pa
 from pca_tasks.contract import Rejects
 from pca_tasks.contract.checker import Checked, Checker
 from pca_tasks.contract.rejected import rejected_rows, rejected_schema
-from pca_tasks.core.drift import Activity
+from pca_tasks.core import Array
 from pca_tasks.core.fitted import Diagnosis, Fitted
 from pca_tasks.core.sample import Sample
 from pca_tasks.errors import PCAError, quoted
@@ -36,17 +36,15 @@ class Outcome:
 
     scored: int = 0
     rejects: Rejects = field(default_factory=Rejects)
-    activity: Activity | None = None
+    causes: Array | int = 0  # flagged rows that blame each feature
     samples: list[Sample] = field(default_factory=list)
     scores: list[pa.RecordBatch] = field(default_factory=list)
     rejected: list[pa.RecordBatch] = field(default_factory=list)
 
     def __add__(self, later: "Outcome") -> "Outcome":
         """The counts of both, without their batches."""
-        activity = (
-            self.activity + later.activity if self.activity and later.activity else self.activity or later.activity
-        )
-        return Outcome(self.scored + later.scored, self.rejects + later.rejects, activity, self.samples + later.samples)
+        scored, rejects = self.scored + later.scored, self.rejects + later.rejects
+        return Outcome(scored, rejects, self.causes + later.causes, self.samples + later.samples)
 
 
 @dataclass(frozen=True)
@@ -114,13 +112,9 @@ class Projection:
         if self.watch_rate is not None:
             outcome.samples += sample_of(batch, checked, self.watch_rate)
         with np.errstate(over="ignore", invalid="ignore"):
-            z = checked.scaled(fitted.scaler)
-            sums = squares = np.zeros(d)
-            if self.watch_rate is not None:
-                sums, squares = sums + np.ones(n, z.dtype) @ z, squares + np.einsum("ij,ij->j", z, z)
-        found = fitted.diagnose(z)
-        activity = Activity(n, sums, squares, n, np.bincount(found.cause[found.outlier], minlength=d))
-        outcome.activity = activity if outcome.activity is None else outcome.activity + activity
+            z = fitted.scaler.apply(checked.x, overwrite=True)
+        found = fitted.diagnose(z, has_gaps=checked.has_gaps)
+        outcome.causes += np.bincount(found.cause[found.outlier], minlength=d)
         outcome.scored += n
 
         rows = None if checked.good is None else pa.array(np.flatnonzero(checked.good))

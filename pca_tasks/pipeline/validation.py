@@ -13,6 +13,7 @@ import pandas as pd
 
 from pca_tasks.contract import MISSING, Failure
 from pca_tasks.contract.layout import Layout
+from pca_tasks.core import Array
 from pca_tasks.core.moments import Moments
 from pca_tasks.core.sample import Sample, join
 from pca_tasks.core.scaling import check_magnitudes, lost_in_float32
@@ -64,6 +65,10 @@ class Data:
         from pca_tasks.contract.inferred import inferred_schema
 
         return inferred_schema(self.plan.roles.layout)
+
+    @property
+    def rejected_gaps(self) -> Array:
+        return self.plan.roles.layout.rejected_gaps(self.rejects, self.rows_in)
 
     def rejected(self) -> pd.DataFrame:
         """The rows that failed their checks, with pca_file, pca_row and pca_reason."""

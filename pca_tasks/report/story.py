@@ -11,11 +11,18 @@ from pca_tasks.errors import count
 from pca_tasks.report import charts
 from pca_tasks.report.blocks import Section, Story, Table, figure, label
 from pca_tasks.settings import Settings
-from pca_tasks.store.run_file import FailedCheck, FitRecord, RunFile
+from pca_tasks.store.run_file import Dominance, FailedCheck, FitRecord, RunFile
 
 _MOST_ROWS = 50
 _PLOTTED_ROWS = 1_500
-_HOW = {"shifted": "its mean moved", "stuck": "it stopped varying", "alarms": "it causes alarms"}
+_HOW = {
+    "shifted": "its mean moved",
+    "stuck": "it stopped varying",
+    "spread": "its spread changed",
+    "missing": "more of it is missing",
+    "moved": "it was constant, and moved",
+    "alarms": "it causes alarms",
+}
 
 
 def model_story(fitted: Fitted) -> Story:
@@ -28,10 +35,11 @@ def run_story(record: RunFile, fitted: Fitted, sample: Array | None) -> Story:
     found = None
     if sample is not None:
         rows = sample[:: -(-len(sample) // _PLOTTED_ROWS)]
-        found = fitted.diagnose(fitted.scaler.apply(fitted.scaler.fill(rows)))
+        found = fitted.diagnose(fitted.scaler.apply(rows), has_gaps=True)
     of_model = [_variance(fitted, record.fit), _drivers(fitted), _loadings(fitted), _biplot(fitted, found)]
     of_rows = [_alarms(record, fitted), _control(fitted, found), _failed_checks(record)]
     sections = [
+        _dominance(record.fit),
         _drift(record),
         *(of_model + of_rows if record.fit else of_rows + of_model),
         _change(record.fit, fitted),
@@ -42,13 +50,15 @@ def run_story(record: RunFile, fitted: Fitted, sample: Array | None) -> Story:
     figures = [(f"{record.rows_in:,}", "rows in"), (f"{record.rows_rejected:,}", "rejected")]
     figures += [(f"{record.rows_flagged:,}", "flagged")] if record.rows_scored else []
     figures += [(f"{fitted.k:,}", "components"), (f"{fitted.variance_ratio.sum():.1%}", "variance kept")]
+    if record.drift_size is not None:
+        figures.append((_size(record.drift_size), "drift (1 is the threshold)"))
     return Story(
         "PCA fit" if record.fit else "PCA scoring run",
         f"{label(record.source, 120)} · {record.date}",
         headline(record, fitted),
         figures,
         [section for section in sections if section],
-        alarming=bool(record.drift),
+        alarming=bool(record.drift or (record.fit and record.fit.dominance)),
     )
 
 
@@ -60,9 +70,35 @@ def headline(record: RunFile, fitted: Fitted) -> str:
         flagged = f"{record.rows_flagged:,} flagged"
         model = f"{count(fitted.k, 'component')} ({fitted.variance_ratio.sum():.1%} of variance)"
         answer = f"Scored {count(record.rows_scored, 'row')} on {model}: {flagged}, {rejected}."
+    if record.fit and record.fit.dominance:
+        answer += f" {_dominated(record.fit.dominance)}"
     if record.drift:
         return f"{answer} The data drifted, most in {names((move.feature for move in record.moved), 3)}."
     return answer if record.drift is None else f"{answer} No drift."
+
+
+def _dominated(dominance: Dominance) -> str:
+    shown = [f"row {row.row:,} of {label(row.file.rpartition('/')[2], 40)}" for row in dominance.worst_rows[:3]]
+    more = f" and {dominance.rows - len(shown):,} more" if dominance.rows > len(shown) else ""
+    verb = "dominates" if dominance.rows == 1 else "dominate"
+    return (
+        f"But {count(dominance.rows, 'row')} {verb} this fit, with wild cells in {names(dominance.features, 3)}: "
+        f"{', '.join(shown)}{more} (from 0). Set na_values or skip_lines, or give a contract."
+    )
+
+
+def _dominance(fit: FitRecord | None) -> Section | None:
+    if not fit or not fit.dominance:
+        return None
+    dominance = fit.dominance
+    rows = [[label(row.file, 120), row.row, label(row.feature)] for row in dominance.worst_rows]
+    table = Table("dominance", ["file", "row", "wildest cell in"], ["", ",", ""], rows, dominance.rows - len(rows))
+    lead = (
+        f"A few cells hold most of the variance of {names(dominance.features, 8)}, so the components and k describe "
+        "them and not the other rows. If they mean missing, list their value in na_values. If a line is no data, "
+        "list it in skip_lines. Or reject such rows with a range in a contract."
+    )
+    return Section("Rows that dominate the fit", lead, [table])
 
 
 def names(items: Iterable[str], most: int) -> str:
@@ -98,12 +134,20 @@ def _bounded(key: str, columns: list[str], formats: list[str], rows: Sequence[Se
 def _drift(record: RunFile) -> Section | None:
     if not record.drift:
         return None
+    columns, formats = ["feature", "what happened", "shift", "spread", "alarms"], ["", "", "+.3g", ".3g", ","]
     rows = [[label(move.feature), _HOW[move.how], move.shift, move.spread, move.alarms] for move in record.moved]
-    table = Table(
-        "drift", ["feature", "what happened", "shift", "spread", "alarms"], ["", "", "+.3g", ".3g", ","], rows
-    )
+    if record.drift_size is not None:
+        columns, formats = [*columns, "size"], [*formats, ".3g"]
+        rows = [[*row, move.size] for row, move in zip(rows, record.moved, strict=True)]
     against = "the last fit's data" if record.fit else "the training data"
-    return Section("Drift", f"Against {against}: shift is in standard deviations, and spread is their ratio.", [table])
+    lead = (
+        f"Against {against}: shift is in standard deviations, spread is their ratio, and a size of 1 is the threshold."
+    )
+    return Section("Drift", lead, [Table("drift", columns, formats, rows)])
+
+
+def _size(size: float) -> str:
+    return f"{size:.2f}" if size < 10 else f"{size:.3g}"
 
 
 def _variance(fitted: Fitted, fit: FitRecord | None) -> Section:

@@ -1,7 +1,9 @@
 """model.json: all that scoring needs, as plain data. Loading it runs no code."""
 
+import dataclasses
 from collections.abc import Sized
 from dataclasses import dataclass
+from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -9,12 +11,16 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import to_json
 
 from pca_tasks.contract.layout import Analysed, Layout
+from pca_tasks.core import Array
+from pca_tasks.core.baseline import Baseline, Swings, Usual
 from pca_tasks.core.basis import Basis
 from pca_tasks.core.fitted import Fitted, Limits
 from pca_tasks.core.scaling import Scaler
 from pca_tasks.sources import MAX_COLUMNS
 from pca_tasks.sources.location import Location
 from pca_tasks.store import FORMAT_VERSION, load_document
+
+_USUAL = [field.name for field in dataclasses.fields(Usual)]
 
 Positive = Annotated[float, Field(gt=0)]
 
@@ -52,6 +58,57 @@ class StoredContract(_Part):
     """For each categorical column of the contract, what pandera's file format leaves out."""
 
 
+class StoredBaseline(_Part):
+    """How the training data swings by itself. Arrays go by feature, and tables by length and feature."""
+
+    low_fence: list[float]
+    high_fence: list[float]
+    """A lone cell beyond a fence is left out, and others are held at it."""
+    mean: list[float]
+    deviation: list[float]
+    """Of the cells so tamed. What follows is in these deviations from that mean, or is a share."""
+    reach: list[float]
+    kurtosis: list[float]
+    jitter: list[float]
+    """The deviation from one sampled row to the next."""
+    rejected_gaps: list[float]
+    """The share of rows that were rejected for the feature's gap."""
+    lengths: list[Positive] = Field(min_length=1)
+    """Of the stretches, in rows."""
+    lowest_mean: list[list[float]]
+    highest_mean: list[list[float]]
+    least_spread: list[list[float]]
+    most_spread: list[list[float]]
+    least_change: list[list[float]]
+    """Of cells that differ from the one before."""
+    most_missing: list[list[float]]
+    most_flagged: list[float]
+    """For each length."""
+    sampled_rows: int
+
+    def fits(self, d: int) -> bool:
+        tables = [getattr(self, name) for name in Swings._fields]
+        by_feature = [*(getattr(self, name) for name in _USUAL), self.rejected_gaps, *chain(*tables)]
+        return all(len(v) == d for v in by_feature) and all(
+            len(v) == len(self.lengths) for v in [*tables, self.most_flagged]
+        )
+
+    def as_baseline(self) -> Baseline:
+        arrays = {name: np.array(values) for name, values in self}
+        usual, swings = Usual(*map(arrays.__getitem__, _USUAL)), Swings(*map(arrays.__getitem__, Swings._fields))
+        return Baseline(
+            usual, arrays["lengths"], swings, arrays["most_flagged"], arrays["rejected_gaps"], self.sampled_rows
+        )
+
+
+def _stored_baseline(baseline: Baseline) -> dict[str, Array]:
+    others = {
+        name: np.asarray(getattr(baseline, name))
+        for name in ("rejected_gaps", "lengths", "most_flagged", "sampled_rows")
+    }
+    return {**vars(baseline.usual), **baseline.swings._asdict(), **others}
+
+
 class ModelFile(_Part):
     """A fitted PCA model over d features, with k components."""
 
@@ -86,8 +143,9 @@ class ModelFile(_Part):
     deviation: list[float]
     spread: list[float]
     """The variance of each feature of z."""
-    lively: list[bool]
-    """Features that never went quiet in training, so that doing so is drift."""
+    baseline: StoredBaseline
+    gaps_as_means: bool
+    """T² and SPE take the training mean for a gap, as in format 1. Otherwise they come from the observed cells."""
     columns: list[StoredColumn]
     """The columns that give the features, in order."""
     normalize: bool
@@ -97,21 +155,39 @@ class ModelFile(_Part):
     """More words and numbers that mean missing."""
     float32: bool
     automatic_k: bool
-    """No rule was given for k, so the next refit keeps it."""
+    """The next refit keeps k: no rule was given for it, and no wild rows chose it."""
     excluded: list[str]
     """Names and globs of columns that scoring must not write."""
     contract: StoredContract | None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, saved: Any) -> Any:
+        if not isinstance(saved, dict) or saved.get("format_version") != 1:
+            return saved
+        try:
+            mean, deviation, lively = np.array([saved["mean"], saved["deviation"], saved["lively"]], float)
+            _coerce_categories((saved["contract"] or {}).get("declared") or {})
+        except (KeyError, TypeError, AttributeError):
+            raise ValueError("it lacks a part of format 1") from None
+        baseline = _stored_baseline(Baseline.without_swings(mean, deviation, lively))
+        return saved | {"baseline": {name: v.tolist() for name, v in baseline.items()}, "gaps_as_means": True}
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
         d, k = len(self.features), len(self.components)
         by_feature: list[Sized] = [self.center, self.scale, self.mean, self.deviation, self.spread]
-        by_feature += [self.lively, *self.components]
+        by_feature += self.components
         by_component: list[Sized] = [self.eigenvalues]
         if self.turn is not None:
             by_component += [self.turn, *self.turn]
         width = sum(len(c.levels) if c.levels is not None else c.length or 1 for c in self.columns)
-        if width != d or any(len(v) != d for v in by_feature) or any(len(v) != k for v in by_component):
+        if (
+            width != d
+            or not self.baseline.fits(d)
+            or any(len(v) != d for v in by_feature)
+            or any(len(v) != k for v in by_component)
+        ):
             raise ValueError("its arrays do not fit together")
         return self
 
@@ -148,7 +224,8 @@ def save_model(parts: ModelParts, location: Location) -> None:
         "mean": scaler.mean,
         "deviation": scaler.deviation,
         "spread": scaler.spread,
-        "lively": fitted.lively,
+        "baseline": _stored_baseline(fitted.baseline),
+        "gaps_as_means": fitted.gaps_as_means,
         "columns": [{key: v for key, v in vars(column).items() if v} for column in layout.columns],
         "normalize": layout.normalize,
         "fills_gaps": layout.fills_gaps,
@@ -167,8 +244,6 @@ def save_model(parts: ModelParts, location: Location) -> None:
 
 def load_model(location: Location) -> ModelParts:
     saved = load_document(ModelFile, location)
-    if saved.format_version == 1 and saved.contract and saved.contract.declared:
-        _coerce_categories(saved.contract.declared)
     columns = tuple(
         Analysed(c.name, c.length, None if c.levels is None else tuple(c.levels), c.true_or_false)
         for c in saved.columns
@@ -188,7 +263,8 @@ def load_model(location: Location) -> ModelParts:
         spectrum=np.array(saved.spectrum),
         limits=Limits(saved.limits.t2, saved.limits.spe),
         alpha=saved.alpha,
-        lively=np.array(saved.lively),
+        baseline=saved.baseline.as_baseline(),
+        gaps_as_means=saved.gaps_as_means,
         id=saved.id,
     )
     return ModelParts(fitted, layout, saved.automatic_k, tuple(saved.excluded), saved.contract)

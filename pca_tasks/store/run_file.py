@@ -47,6 +47,23 @@ class Change(_Part):
     features_removed: list[str]
 
 
+class WildRow(_Part):
+    file: str
+    row: int
+    """From 0, as pca_row counts."""
+    feature: str
+    """The one whose cell is wildest."""
+
+
+class Dominance(_Part):
+    """A few rows whose cells hold most of the variance of some features."""
+
+    rows: int
+    features: list[str]
+    worst_rows: list[WildRow]
+    """Up to 20, the wildest first."""
+
+
 class FitRecord(_Part):
     solver: Literal["covariance", "gram", "iterative"]
     rule: str
@@ -56,6 +73,7 @@ class FitRecord(_Part):
     change: Change | None
     recall: dict[int, float]
     """Recall@10 of nearest neighbours for a few k, where the features are one vector column."""
+    dominance: Dominance | None = None
 
 
 class RunFile(_Part):
@@ -75,6 +93,8 @@ class RunFile(_Part):
     files_read: int
     drift: bool | None
     """Null where there was no earlier model to compare with."""
+    drift_size: float | None = None
+    """That of the worst feature, where 1 is the threshold. Null without a model to compare with, and in format 1."""
     moved: list[Move]
     """The features behind the drift."""
     causes: dict[str, int]

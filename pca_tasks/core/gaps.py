@@ -1,0 +1,84 @@
+"""Places a row that has gaps by its observed cells alone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pca_tasks.core import Array
+
+_CELLS_AT_ONCE = 2_000_000
+
+
+class Gaps(NamedTuple):
+    """The missing cells of n × d rows, in the order of their rows."""
+
+    rows: Array
+    columns: Array
+
+    @classmethod
+    def of(cls, z: Array) -> Self | None:
+        if z.flags.f_contiguous:  # a scan in the order of memory is several times quicker
+            columns, rows = np.divmod(np.flatnonzero(np.isnan(z.T)), len(z))
+            order = np.argsort(rows, kind="stable")
+            rows, columns = rows[order], columns[order]
+        else:
+            rows, columns = np.divmod(np.flatnonzero(np.isnan(z)), z.shape[1])
+        return cls(rows, columns) if len(rows) else None
+
+    def among(self, chosen: Array) -> "Gaps":
+        """The gaps of some rows, given by ascending position, as they lie in a matrix of just those."""
+        places = np.searchsorted(chosen, self.rows).clip(max=len(chosen) - 1)
+        is_chosen = chosen[places] == self.rows
+        return Gaps(places[is_chosen], self.columns[is_chosen])
+
+
+@dataclass(frozen=True)
+class Filler:
+    """Gives missing cells their expected values under probabilistic PCA.
+
+    Plain least squares would explode where the observed cells barely determine a component.
+    """
+
+    axes: Array  # k × d
+    trust: Array  # k: the share of each component's variance that is not noise
+
+    @classmethod
+    def of(cls, axes: Array, eigenvalues: Array, total_variance: float, varying_features: int) -> Self:
+        dropped = max(varying_features - len(eigenvalues), 1)
+        noise = max((total_variance - eigenvalues.sum()) / dropped, 1e-10 * eigenvalues[-1])
+        signal = np.maximum(eigenvalues - noise, 1e-6 * eigenvalues)
+        return cls(axes, signal / (signal + noise))
+
+    @cached_property
+    def _weighted(self) -> Array:
+        """d × k, so that the expected row is (z · weighted) · weightedᵀ."""
+        return np.ascontiguousarray(self.axes.T * np.sqrt(self.trust))
+
+    def expected(self, t: Array, gaps: Gaps) -> Array:
+        """A value for each gap, from the principal scores t that the rows have with 0 in their gaps."""
+        k = len(self.trust)
+        counts = np.bincount(gaps.rows, minlength=len(t))
+        starts = np.cumsum(counts) - counts
+        values = np.empty(len(gaps.rows))
+        for count in np.flatnonzero(np.bincount(counts)[1:]) + 1:  # rows with as many gaps are solved together
+            alike = np.flatnonzero(counts == count)
+            step = max(_CELLS_AT_ONCE // (int(count) * k), 1)
+            for rows in (alike[at : at + step] for at in range(0, len(alike), step)):
+                cells = starts[rows, None] + np.arange(count)
+                values[cells] = _solve(self._weighted[gaps.columns[cells]], t[rows] * np.sqrt(self.trust))
+        return values
+
+
+def _solve(weights: Array, scores: Array) -> Array:
+    """The f with f = W(s + Wᵀf) for each row, where W is gaps × k. The smaller of two equal systems is solved."""
+    count, k = weights.shape[1:]
+    if count > k:
+        system = np.eye(k) - weights.transpose(0, 2, 1) @ weights
+        return (weights @ np.linalg.solve(system, scores[:, :, None]))[:, :, 0]
+    guess = np.einsum("ngk,nk->ng", weights, scores)
+    if count == 1:
+        return guess / (1 - np.einsum("ngk,ngk->ng", weights, weights))
+    system = np.eye(count) - np.einsum("ngk,nhk->ngh", weights, weights)
+    return np.linalg.solve(system, guess[:, :, None])[:, :, 0]
