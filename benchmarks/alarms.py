@@ -43,6 +43,7 @@ def tennessee_eastman(data):
     visible = [fault for fault in FAULTS if fault not in INVISIBLE_FAULTS]
     return {
         "normal rows flagged": flagged(model, normal),
+        "the same, with formula limits": flagged(fit(training, n_components=11, limits="formula"), normal),
         "faults 1, 2, 4, 6 and 14 flagged, at worst": min(flagged(model, faulty[f][ONSET:]) for f in (1, 2, 4, 6, 14)),
         "all 21 faults flagged, on average": np.mean([flagged(model, rows[ONSET:]) for rows in faulty.values()]),
         "faults 1, 2, 6 and 14 flagged, at worst, with ten rows of fault 6 in training": min(
@@ -59,8 +60,8 @@ def secom(data):
     figures = {}
     for limits in ("calibrated", "formula"):
         model = fit(wafers[:1000], exclude="label", missing="mean", variance=0.9, limits=limits)
-        t2, spe = false_alarms(model, wafers[1000:])
-        figures |= {f"later good wafers above the {limits} limit of T²": t2, f"the same, of SPE ({limits})": spe}
+        for statistic, share in zip(("T²", "SPE"), false_alarms(model, wafers[1000:]), strict=True):
+            figures[f"later good wafers above the {limits} limit of {statistic}"] = share
     return figures
 
 

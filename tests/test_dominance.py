@@ -22,9 +22,7 @@ def test_a_row_of_sentinels_is_named_and_its_k_is_not_inherited(n):
     done = run("plant.csv", "out")
     assert (done.model.n_components, named(done)) == (1, [("plant.csv", 17)])
     assert "1 row dominates this fit" in done.story.headline
-    assert all(
-        words in done.story.headline for words in ["row 17 of plant.csv", "na_values", "skip_lines", "contract"]
-    )
+    assert all(words in done.story.headline for words in ["row 17 of plant.csv", "na_values", "skip_lines", "contract"])
     assert "Rows that dominate the fit" in open_run("out").html()
     mended = run("plant.csv", "out", na_values=["-9999"], max_rejected=0.1)
     assert named(mended) is None
@@ -67,3 +65,12 @@ def test_skewed_features_rare_flags_and_a_second_mode_do_not_dominate(seed):
 @pytest.mark.parametrize("table", [WINE, CLASSIC / "usarrests.csv"])
 def test_nothing_dominates_a_clean_table(table):
     assert "dominate" not in run(table, "out").story.headline
+
+
+def test_fit_has_no_headline_so_it_warns(caplog):
+    x = frame()
+    fit(x)
+    assert not caplog.records
+    x.loc[4, "x1"] = -9999
+    fit(x)
+    assert "1 row dominates this fit, with wild cells in x1: row 4 of" in caplog.text

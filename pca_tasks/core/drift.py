@@ -120,7 +120,7 @@ def assess(fitted: Fitted, evidence: Evidence) -> Drift:
 
     named = np.argsort(-size, kind="stable")[:_MOST_NAMED]
     shift = np.nan_to_num(np.where(np.abs(seen.median) > usual.reach, seen.median, seen.mean))
-    spread = np.nan_to_num(seen.spread)
+    spread = np.nan_to_num(seen.spread).round(9)  # 0 for a stuck feature, not its rounding
     moves = [
         Move(fitted.features[i], hows[i], float(shift[i]), float(spread[i]), int(evidence.causes[i]), float(size[i]))
         for i in named

@@ -1,5 +1,6 @@
 """The order of the steps. The flows pass Prefect tasks; the plain functions pass the steps themselves."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from pca_tasks.errors import ChecksFailed, DriftDetected, PCAError
 from pca_tasks.model import Model
 from pca_tasks.pipeline.dates import Date, dated, run_date
-from pca_tasks.pipeline.fitting import fit_pca, standardize
+from pca_tasks.pipeline.fitting import FreshModel, fit_pca, standardize
 from pca_tasks.pipeline.passes import executor_for
 from pca_tasks.pipeline.projection import project
 from pca_tasks.pipeline.results import Run
@@ -40,6 +41,10 @@ def fit(source: Any, *, output: Path | None = None, date: Date = None, **options
     with executor_for(settings):
         data, model = _fit(PLAIN, source, output, settings, date)
     data.tidy_store()
+    if dominance := model.findings.record.dominance:
+        from pca_tasks.report.story import dominance_in_words
+
+        logging.getLogger("pca_tasks").warning("%s", dominance_in_words(dominance))
     return model
 
 
@@ -74,7 +79,7 @@ def score_and_publish(steps: Steps, source: Any, model: Any, output: Path, setti
         return steps.write_parquet(scores, output, **settings.for_task("write_parquet")).run
 
 
-def _fit(steps: Steps, source: Any, output: Path | None, settings: Settings, date: Date) -> tuple[Any, Model]:
+def _fit(steps: Steps, source: Any, output: Path | None, settings: Settings, date: Date) -> tuple[Any, FreshModel]:
     data = steps.validate(source, output=output, date=date, **settings.for_task("validate"))
     scaler = steps.standardize(data, **settings.for_task("standardize"))
     return data, steps.fit_pca(data, scaler, output=output, **settings.for_task("fit_pca"))

@@ -71,18 +71,18 @@ def headline(record: RunFile, fitted: Fitted) -> str:
         model = f"{count(fitted.k, 'component')} ({fitted.variance_ratio.sum():.1%} of variance)"
         answer = f"Scored {count(record.rows_scored, 'row')} on {model}: {flagged}, {rejected}."
     if record.fit and record.fit.dominance:
-        answer += f" {_dominated(record.fit.dominance)}"
+        answer += f" But {dominance_in_words(record.fit.dominance)}"
     if record.drift:
         return f"{answer} The data drifted, most in {names((move.feature for move in record.moved), 3)}."
     return answer if record.drift is None else f"{answer} No drift."
 
 
-def _dominated(dominance: Dominance) -> str:
+def dominance_in_words(dominance: Dominance) -> str:
     shown = [f"row {row.row:,} of {label(row.file.rpartition('/')[2], 40)}" for row in dominance.worst_rows[:3]]
     more = f" and {dominance.rows - len(shown):,} more" if dominance.rows > len(shown) else ""
     verb = "dominates" if dominance.rows == 1 else "dominate"
     return (
-        f"But {count(dominance.rows, 'row')} {verb} this fit, with wild cells in {names(dominance.features, 3)}: "
+        f"{count(dominance.rows, 'row')} {verb} this fit, with wild cells in {names(dominance.features, 3)}: "
         f"{', '.join(shown)}{more} (from 0). Set na_values or skip_lines, or give a contract."
     )
 
