@@ -203,12 +203,15 @@ def _publish(flow: str, function: str, arguments: dict[str, Any], settings: Sett
 
 @contextmanager
 def _progress_bar() -> Iterator[Callable[[str, float | None], None]]:
+    if not errors.is_terminal:
+        yield lambda step, share: None
+        return
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
     from pca_tasks.executors.progress import listening
 
     columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+    with Progress(*columns, console=errors, transient=True) as bar:
         task = bar.add_task("Starting", total=None)
 
         def update(step: str, share: float | None) -> None:

@@ -74,7 +74,7 @@ def test_blas_is_left_as_it_was_found_when_runs_overlap():
 
 
 def test_one_huge_row_group_is_never_held_whole():
-    x = frame(1_000_000, 50)
+    x = frame(1_500_000, 50)
     save(x, "a.parquet", row_group_size=len(x), use_dictionary=False, compression=None)
     before, held = pyarrow.total_allocated_bytes(), []
     with listening(lambda *_: held.append(pyarrow.total_allocated_bytes() - before)):
