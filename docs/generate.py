@@ -1,12 +1,13 @@
 """Writes the files that come from the code. Run `uv run python docs/generate.py` after changing it."""
 
 import json
+import re
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
-from pca_tasks.settings import FIT_OPTIONS, TASK_OPTIONS, Settings
-from pca_tasks.store.model_file import ModelFile
-from pca_tasks.store.run_file import RunFile
+from pca_tasks.publish.model_file import ModelFile
+from pca_tasks.publish.run_file import RunFile
+from pca_tasks.settings import USES, Settings, options_of
 
 INTRODUCTION = """\
 <!-- Written by docs/generate.py, from the Settings class. -->
@@ -27,6 +28,14 @@ Options marked † belong to a fit. `score` refuses them. `score_flow` and `--co
 of settings can serve both jobs.
 """
 
+OPTIONS_HEADER = '''\
+"""The options as types, so that editors complete and check them. Written by docs/generate.py, from Settings."""
+
+from collections.abc import Iterable
+from os import PathLike
+from typing import Literal, TypedDict
+'''
+
 
 def choices(annotation):
     if get_origin(annotation) is Literal:
@@ -39,19 +48,63 @@ def settings_page():
     for task in ("validate", "standardize", "fit_pca", "write_parquet"):
         also = ", and by `project` when it is given a source" if task == "validate" else ""
         parts.append(f"## Taken by `{task}`{also}\n\n| Option | Default | Meaning |\n|---|---|---|")
-        for name in TASK_OPTIONS[task]:
+        for name in options_of(task):
             field = Settings.model_fields[name]
             allowed = ", ".join(f"`{choice}`" for choice in choices(field.annotation))
             default = "" if field.default is None else f"`{field.default}`"
+            dagger = " †" if USES[name].fit_only else ""
             meaning = field.description + (f" Choices: {allowed}" if allowed else "")
-            parts[-1] += f"\n| `{name}`{' †' * (name in FIT_OPTIONS)} | {default} | {meaning} |"
+            parts[-1] += f"\n| `{name}`{dagger} | {default} | {meaning} |"
         parts[-1] += "\n"
     return "\n".join(parts)
 
 
+def accepted_type(field):
+    """As source text. Validators accept more than the field then holds."""
+    validators = {mark.func.__name__ for mark in field.metadata if hasattr(mark, "func")}
+    if field.annotation is Any:
+        return "object"
+    held = str(field.annotation).replace("typing.", "").replace("'", '"')
+    held = re.sub(r'<class "(\w+)">', r"\1", held)
+    held = re.sub(r"Optional\[(.*)\]", r"\1 | None", held)
+    held = re.sub(r"Union\[(.*)\]", lambda found: found[1].replace(", ", " | "), held).replace("NoneType", "None")
+    if any(getattr(mark, "coerce_numbers_to_str", False) for mark in field.metadata):
+        return f"int | {held}"
+    if "_as_text" in validators:
+        return "str | PathLike[str] | None"
+    if validators & {"_as_names", "_as_list"}:
+        return re.sub(r"list\[(.*)\]", r"\1 | Iterable[\1]", held)
+    return held
+
+
+def options_module():
+    def takes(task, *, fit_only):
+        return [name for name in options_of(task) if USES[name].fit_only == fit_only]
+
+    classes = [
+        ("ProjectOptions", "TypedDict", "`project`", options_of("project")),
+        ("ValidateOptions", "ProjectOptions", "`validate`", takes("validate", fit_only=True)),
+        ("FitPcaOptions", "TypedDict", "`fit_pca`", options_of("fit_pca")),
+        ("_PublishOptions", "TypedDict", "any run that is written", takes("write_parquet", fit_only=False)),
+        ("WriteOptions", "_PublishOptions", "`write_parquet`", takes("write_parquet", fit_only=True)),
+        ("ScoreOptions", "ProjectOptions, _PublishOptions", "`score`", []),
+        ("RunOptions", "ValidateOptions, FitPcaOptions, WriteOptions", "`run` and `fit`", options_of("standardize")),
+    ]
+    parts = [OPTIONS_HEADER]
+    for name, bases, taker, options in classes:
+        lines = [f"class {name}({bases}, total=False):", f'    """Of {taker}."""']
+        if options:
+            lines.append("")
+        for option in options:
+            field = Settings.model_fields[option]
+            lines += [f"    {option}: {accepted_type(field)}", f'    """{field.description}"""']
+        parts.append("\n".join(lines) + "\n")
+    return "\n\n".join(parts)
+
+
 def generated():
     documents = {"model": ModelFile, "run": RunFile}
-    return {"docs/settings.md": settings_page()} | {
+    return {"docs/settings.md": settings_page(), "pca_tasks/options.py": options_module()} | {
         f"schemas/{name}.schema.json": json.dumps(kind.model_json_schema(), indent=2, ensure_ascii=False) + "\n"
         for name, kind in documents.items()
     }

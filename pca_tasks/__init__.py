@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from pca_tasks.model import Model
     from pca_tasks.orchestration.flows import pca_flow, score_flow
     from pca_tasks.orchestration.tasks import fit_pca, project, standardize, validate, write_parquet
+    from pca_tasks.pipeline.functions import fit, run, score
     from pca_tasks.pipeline.results import Run, Written, open_run
-    from pca_tasks.pipeline.steps import fit, run, score
     from pca_tasks.settings import Settings
 
 __version__ = "0.2.0"
@@ -43,7 +43,7 @@ _HOMES = {
     "orchestration.flows": ("pca_flow", "score_flow"),
     "orchestration.tasks": ("fit_pca", "project", "standardize", "validate", "write_parquet"),
     "pipeline.results": ("Run", "Written", "open_run"),
-    "pipeline.steps": ("fit", "run", "score"),
+    "pipeline.functions": ("fit", "run", "score"),
     "settings": ("Settings",),
 }
 

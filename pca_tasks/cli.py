@@ -3,10 +3,11 @@
 import datetime as dt
 import io
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import App, CycloptsError, Group, Parameter
 from rich.console import Console
@@ -54,7 +55,16 @@ def run(
     flags: Flags = None,
 ) -> None:
     """Fit PCA, and publish the model, the scores and a report."""
-    _publish("pca_flow", "run", {"source": source, "output": output, "date": date}, _settings(config, flags), track)
+    settings = _settings(config, flags)
+    with _running(track=track):
+        if track:
+            finished = pca_tasks.pca_flow(source, output, settings=settings, date=date)
+        else:
+            from pca_tasks.engine.job import Job
+            from pca_tasks.pipeline.order import PLAIN, fit_and_publish
+
+            finished = fit_and_publish(PLAIN, source, Job.resolve(settings, output=output, date=date))
+    _summarize(finished)
 
 
 @app.command(sort_key=2)
@@ -70,9 +80,18 @@ def score(
     flags: Flags = None,
 ) -> None:
     """Score new rows with a saved model, and check them for drift."""
-    check_scoring_options(dict.fromkeys(flags.model_fields_set if flags else ()))
-    arguments = {"source": source, "model": model, "output": output, "date": date}
-    _publish("score_flow", "score", arguments, _settings(config, flags).for_scoring(), track)
+    if flags:
+        check_scoring_options(flags.model_fields_set)
+    settings = _settings(config, flags).for_scoring()
+    with _running(track=track):
+        if track:
+            finished = pca_tasks.score_flow(source, model, output, settings=settings, date=date)
+        else:
+            from pca_tasks.engine.job import Job
+            from pca_tasks.pipeline.order import PLAIN, score_and_publish
+
+            finished = score_and_publish(PLAIN, source, model, Job.resolve(settings, output=output, date=date))
+    _summarize(finished)
 
 
 @app.command(sort_key=3)
@@ -91,11 +110,13 @@ def serve(
     from pca_tasks.orchestration import flows, session
 
     settings = _settings(config, flags)
-    parameters = {"source": source, "output": output, "settings": settings.changed()} | (
-        {"model": model} if model else {}
-    )
-    name = name or "".join(c if c.isalnum() else "-" for c in os.path.basename(output.rstrip("/"))) or "pca"
-    session.serve(flows.score_flow if model else flows.pca_flow, name, parameters, cron, settings.timezone)
+    parameters: dict[str, object] = {"source": source, "output": output, "settings": settings.changed()}
+    if not name:
+        name = re.sub(r"[\W_]", "-", os.path.basename(output.rstrip("/"))) or "pca"
+    if model:
+        session.serve(flows.score_flow, name, parameters | {"model": model}, cron, settings.timezone)
+    else:
+        session.serve(flows.pca_flow, name, parameters, cron, settings.timezone)
 
 
 @app.command(sort_key=4)
@@ -108,13 +129,13 @@ def show(output: Annotated[str, Parameter(help="An output, or one run folder.")]
 def contract(source: Source, /, *, config: Config = None, flags: Flags = None) -> None:
     """Print a pandera contract to start from."""
     from pca_tasks.contract.inferred import starting_contract
-    from pca_tasks.contract.roles import fit_roles
-    from pca_tasks.pipeline.dates import run_date
-    from pca_tasks.pipeline.validation import open_source
+    from pca_tasks.engine.job import Job
+    from pca_tasks.engine.plan import open_dataset
+    from pca_tasks.features.roles import fit_roles
     from pca_tasks.sources.exclusion import Exclusion
 
     settings = _settings(config, flags)
-    dataset = open_source(source, settings, run_date(None, settings.timezone), Exclusion(settings.exclude or ()))
+    dataset = open_dataset(source, Job.resolve(settings), Exclusion(settings.exclude or ()))
     _print_document(starting_contract(fit_roles(dataset, settings, as_text=(), dropped=(), empty=())))
 
 
@@ -133,7 +154,7 @@ def export(
     statistics: Annotated[bool, Parameter(help="Add T² and SPE to the SQL.", negative=())] = False,
 ) -> None:
     """Write a model as SQL or ONNX."""
-    from pca_tasks.sources.location import Location
+    from pca_tasks.storage.location import Location
 
     loaded = pca_tasks.Model.load(model)
     if to == "onnx":
@@ -180,25 +201,23 @@ def _fail(error: PCAError) -> None:
 def _settings(config: str | None, flags: Settings | None) -> Settings:
     settings = Settings()
     if config:
-        from pca_tasks.sources.documents import read_document
-        from pca_tasks.sources.location import Location
+        from pca_tasks.storage.documents import read_document
+        from pca_tasks.storage.location import Location
 
-        settings = Settings(**read_document(Location.of(config)))
+        settings = Settings.of(read_document(Location.of(config)))
     return settings.replace({name: getattr(flags, name) for name in flags.model_fields_set}) if flags else settings
 
 
-def _publish(flow: str, function: str, arguments: dict[str, Any], settings: Settings, track: bool) -> None:
-    with ExitStack() as stack:
-        show_progress = stack.enter_context(_progress_bar())
+@contextmanager
+def _running(*, track: bool) -> Iterator[None]:
+    """With a progress bar, and a connection to Prefect if the run is tracked."""
+    with _progress_bar() as show_progress, ExitStack() as stack:
         if track:
             show_progress("Connecting to Prefect", None)
             from pca_tasks.orchestration.session import connected
 
             stack.enter_context(connected())
-            finished = getattr(pca_tasks, flow)(**arguments, settings=settings)
-        else:
-            finished = getattr(pca_tasks, function)(**arguments, **settings.changed())
-    _summarize(finished)
+        yield
 
 
 @contextmanager
@@ -230,5 +249,6 @@ def _summarize(finished: "Run") -> None:
     facts = [("rows", record.row_counts), *(("note", printable(note)) for note in record.notes)]
     console.print(summary(finished.story, facts, ascii_only=console.options.ascii_only))
     console.print()
-    for name, file in [("output", ""), *([("report", "/report.html")] if record.settings["report"] else [])]:
-        console.print(Text.assemble((f"{name}  ", "dim"), path + file), soft_wrap=True)
+    console.print(Text.assemble(("output  ", "dim"), path), soft_wrap=True)
+    if record.settings["report"]:
+        console.print(Text.assemble(("report  ", "dim"), f"{path}/report.html"), soft_wrap=True)

@@ -5,23 +5,65 @@ import importlib
 import re
 from collections.abc import Iterable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pca_tasks.publish.run_file import RunFile
 
 
 class PCAError(Exception):
-    """An expected failure. The message names the file, column or option, and what to do."""
+    """An expected failure. The message names the file, column or option, and what to do.
+
+    Anything else that this package raises is a fault in it.
+
+    Example:
+        >>> from pca_tasks import PCAError, fit
+        >>> try:
+        ...     fit("wine.csv", n_components=20)
+        ... except PCAError as error:
+        ...     print(error)
+        n_components=20 is above the data's rank of 13. Set it to 13 or less.
+    """
 
 
 class ChecksFailed(PCAError):
-    """Too many rows failed their checks; nothing was published."""
+    """Too many rows failed their checks, or the source as a whole broke its contract. Nothing was published.
 
-    failed_checks: Sequence[dict[str, Any]] = ()  # each with a column, a problem and a count of rows
+    A run with an output leaves the reason, and the rejected rows, under its failed/.
+
+    Attributes:
+        failed_checks: For each check that rows failed, a dict of its `column`, its `problem` and its `rows`.
+
+    Example:
+        >>> from pca_tasks import ChecksFailed, fit
+        >>> try:
+        ...     fit([[1, 2], [3, None], [5, 7]])
+        ... except ChecksFailed as error:
+        ...     print(error.failed_checks)
+        [{'column': 'x1', 'problem': 'is missing', 'rows': 1}]
+    """
+
+    failed_checks: Sequence[dict[str, object]] = ()
 
 
 class DriftDetected(PCAError):
-    """A batch departs from the model and `on_drift="fail"`; nothing was published."""
+    """A batch departs from the model, and `on_drift="fail"`. Nothing was published.
 
-    record: Any = None  # what run.json would have held
+    Attributes:
+        record: What run.json would have held. Its `moved` names the features.
+
+    Example:
+        >>> import pandas as pd
+        >>> from pca_tasks import DriftDetected, fit, score
+        >>> wines = pd.read_csv("wine.csv")
+        >>> try:
+        ...     score(wines.assign(ash=9.0), fit(wines), "scored", on_drift="fail")
+        ... except DriftDetected as error:
+        ...     print(error.record.moved[0].feature)
+        ash
+    """
+
+    record: "RunFile"
 
 
 def count(number: int, noun: str) -> str:

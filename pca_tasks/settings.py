@@ -3,7 +3,8 @@
 import codecs
 import os
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self, Unpack, cast
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -17,58 +18,62 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
 from pca_tasks.errors import PCAError, readable_path, suggestion, without_secrets
+from pca_tasks.options import RunOptions
 
 RULES = ("n_components", "variance", "select")
 _SELECTORS = ("kaiser", "broken-stick", "parallel", "mle")
 
-# The task that takes each option.
-TASK_OPTIONS = {
-    "validate": (
-        *("features", "keep", "exclude", "contract", "missing", "max_rejected"),
-        *("encoding", "delimiter", "decimal", "sheet", "header_line", "skip_lines", "na_values"),
-        *("normalize", "weights", "categorical"),
-        *("incremental", "window", "timezone", "executor", "workers", "dask_address", "spool"),
-    ),
-    "standardize": ("scale",),
-    "fit_pca": (*RULES, "whiten", "rotation", "alpha", "limits", "align", "align_to"),
-    "write_parquet": ("scores", "scores_path", "report", "keep_runs", "on_drift"),
-}
-# A model fixes these, so scoring has no use for them.
-FIT_OPTIONS = (
-    *("features", "normalize", "weights", "categorical", "incremental", "scale", "scores"),
-    *TASK_OPTIONS["fit_pca"],
-)
-TASK_OPTIONS["project"] = tuple(name for name in TASK_OPTIONS["validate"] if name not in FIT_OPTIONS)
+
+@dataclass(frozen=True)
+class Use:
+    """What an option is for. One that has no such mark belongs to validate, and applies to scoring too."""
+
+    step: Literal["validate", "standardize", "fit_pca", "write_parquet"] = "validate"
+    fit_only: bool = False  # a model fixes it, so scoring has no use for it
+    transform: str | None = None  # the class that it turns on, within features.transforms
 
 
-def _as_names(value: Any) -> Any:
+def _transform(kind: str) -> Use:
+    return Use(fit_only=True, transform=kind)
+
+
+_FEATURES = Use(fit_only=True)
+_SCALING = Use("standardize", fit_only=True)
+_FITTING = Use("fit_pca", fit_only=True)
+_WRITING = Use("write_parquet")
+
+
+def _as_names(value: object) -> object:
     if isinstance(value, str):
         return [value]
-    if value is None or not hasattr(value, "__iter__"):
+    if not isinstance(value, Iterable):
         return value
     return [str(name) for name in value]
 
 
-def _as_list(value: Any) -> Any:
+def _as_list(value: object) -> object:
     if isinstance(value, str | int | float):
         return [value]
     return list(value) if isinstance(value, Iterable) else value
 
 
-def _as_text(value: Any) -> Any:
+def _as_text(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _describe(value: Any) -> str | None:
+def _describe(value: object) -> str | None:
     if value is None or isinstance(value, str):
         return value
     return f"<{getattr(value, '__name__', type(value).__name__)}>"
 
 
+Scale = Literal["auto", "zscore", "minmax", "pareto", "center", "uncentered"]
 Names = Annotated[list[str] | None, BeforeValidator(_as_names)]
-Place = Annotated[str | None, BeforeValidator(_as_text)]
+PathOrUrl = Annotated[str | None, BeforeValidator(_as_text)]
 # A location in forms, flags and files; in Python also the object itself.
 PlaceOrObject = Annotated[
     Any,
@@ -79,11 +84,25 @@ PlaceOrObject = Annotated[
 
 
 class Settings(BaseModel):
-    """Options of a fit or a scoring run."""
+    """Options of a fit or a scoring run, as one checked and unchangeable object.
+
+    The flows take one as `settings`. The plain functions and the tasks take the same options as keywords.
+
+    Args:
+        **options: Any of the fields, each of which says what it means. The rest keep their defaults.
+
+    Raises:
+        PCAError: A name is unknown, a value is not valid, or two options make no sense together.
+
+    Example:
+        >>> from pca_tasks import Settings
+        >>> Settings(n_components=3, exclude="proline").changed()
+        {'exclude': ['proline'], 'n_components': 3}
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
 
-    features: Names = None
+    features: Annotated[Names, _FEATURES] = None
     """Columns to analyse, by name or glob. Unset: the numeric columns that are not identifiers."""
     keep: Names = None
     """Columns to carry into the scores unchanged. Unset: all that are not analysed."""
@@ -111,47 +130,47 @@ class Settings(BaseModel):
     na_values: Annotated[list[str | float] | None, BeforeValidator(_as_list)] = None
     """More words or numbers that mean missing, in any source. The model remembers them."""
 
-    scale: Literal["auto", "zscore", "minmax", "pareto", "center", "uncentered"] = "auto"
+    scale: Annotated[Scale, _SCALING] = "auto"
     """How features are scaled. auto is zscore, or center for one vector column."""
-    n_components: int | None = Field(None, ge=1)
+    n_components: Annotated[int | None, _FITTING] = Field(None, ge=1)
     """Number of components to keep."""
-    variance: float | None = Field(None, gt=0, le=1)
+    variance: Annotated[float | None, _FITTING] = Field(None, gt=0, le=1)
     """Share of variance to keep. With no rule at all: 0.95, or the last fit's number of components."""
-    select: Literal["kaiser", "broken-stick", "parallel", "mle"] | None = None
+    select: Annotated[Literal["kaiser", "broken-stick", "parallel", "mle"] | None, _FITTING] = None
     """A rule that chooses the number of components."""
-    whiten: bool = False
+    whiten: Annotated[bool, _FITTING] = False
     """Give the scores unit variance."""
-    normalize: bool = False
+    normalize: Annotated[bool, _transform("normalize.Normalize")] = False
     """Scale each row to unit length first."""
-    rotation: Literal["varimax"] | None = None
+    rotation: Annotated[Literal["varimax"] | None, _FITTING] = None
     """Rotate the kept components towards simple loadings."""
-    weights: str | None = None
+    weights: Annotated[str | None, _FEATURES] = None
     """A column of row weights."""
-    categorical: Names = None
+    categorical: Annotated[Names, _FEATURES] = None
     """Text columns to analyse too, as in FAMD."""
 
-    alpha: float = Field(0.01, ge=1e-9, le=0.5)
+    alpha: Annotated[float, _FITTING] = Field(0.01, ge=1e-9, le=0.5)
     """False-alarm rate of each of T² and SPE."""
-    limits: Literal["calibrated", "formula"] = "calibrated"
+    limits: Annotated[Literal["calibrated", "formula"], _FITTING] = "calibrated"
     """Alarm limits from held-out rows, or from the F and Jackson-Mudholkar formulas."""
-    align: Literal["sign", "order", "procrustes", "none"] = "sign"
+    align: Annotated[Literal["sign", "order", "procrustes", "none"], _FITTING] = "sign"
     """How a refit follows the previous model."""
-    align_to: PlaceOrObject = None
+    align_to: Annotated[PlaceOrObject, _FITTING] = None
     """The model to follow. Unset: the output's latest."""
-    on_drift: Literal["warn", "fail"] = "warn"
+    on_drift: Annotated[Literal["warn", "fail"], _WRITING] = "warn"
     """What drift does to a scoring run. A refit only ever warns."""
-    incremental: bool = False
+    incremental: Annotated[bool, _FEATURES] = False
     """Store each file's moments in the output, and read only new or changed files."""
     window: int | None = Field(None, ge=1)
     """Use only the last N partitions."""
 
-    scores: bool = True
+    scores: Annotated[bool, Use("write_parquet", fit_only=True)] = True
     """Project the rows and write their scores."""
-    scores_path: Place = None
+    scores_path: Annotated[PathOrUrl, _WRITING] = None
     """Also publish the scores as this one Parquet file."""
-    report: bool = True
+    report: Annotated[bool, _WRITING] = True
     """Write report.html."""
-    keep_runs: int | None = Field(None, ge=1)
+    keep_runs: Annotated[int | None, _WRITING] = Field(None, ge=1)
     """Number of runs to retain in the output. Unset: all."""
     timezone: str = "UTC"
     """Time zone of {date}."""
@@ -162,18 +181,23 @@ class Settings(BaseModel):
     """Threads, or processes of a local Dask cluster. Unset: the cores granted."""
     dask_address: str | None = None
     """Address of a Dask scheduler."""
-    spool: Place = None
+    spool: PathOrUrl = None
     """Folder for parsed text and streams, which Dask workers must reach. Unset: the temporary folder."""
 
-    def __init__(self, /, **options: Any) -> None:
+    def __init__(self, /, **options: Unpack[RunOptions]) -> None:
         try:
             super().__init__(**options)
         except ValidationError as error:
             raise PCAError(" ".join(_explain(found) for found in error.errors()[:3])) from None
 
+    @classmethod
+    def of(cls, options: Mapping[str, object]) -> "Settings":
+        """From options whose names are known only at run time."""
+        return cls(**cast(RunOptions, options))
+
     @field_validator("n_components", mode="before")
     @classmethod
-    def _refuse_other_meanings(cls, value: Any) -> Any:
+    def _refuse_other_meanings(cls, value: object) -> object:
         text = str(value)
         if text in _SELECTORS:
             raise PCAError(f'n_components is a count. For this rule, set select="{text}".')
@@ -191,8 +215,8 @@ class Settings(BaseModel):
 
     @field_validator("header_line", mode="before")
     @classmethod
-    def _line_or_none(cls, value: Any) -> Any:
-        if value is None or value == "none" or (str(value).isdecimal() and int(value) >= 1):
+    def _line_or_none(cls, value: object) -> object:
+        if value is None or value == "none" or (str(value).isdecimal() and int(str(value)) >= 1):
             return value
         raise ValueError('it must be a line from 1, or "none"')
 
@@ -256,56 +280,81 @@ class Settings(BaseModel):
         """Whether `skip_lines` says that no row of a text file is a total, a note or the header again."""
         return self.skip_lines is not None and (0 in self.skip_lines or not self.skip_lines)
 
-    def changed(self) -> dict[str, Any]:
+    @property
+    def has_rule_for_k(self) -> bool:
+        """Whether an option chooses the number of components."""
+        return any(getattr(self, name) is not None for name in RULES)
+
+    def changed(self) -> dict[str, object]:
         """The options that differ from their defaults."""
         fields = type(self).model_fields
         return {name: value for name, value in self if _describe_or_keep(value) != fields[name].default}
 
-    def replace(self, options: Mapping[str, Any]) -> "Settings":
+    def replace(self, options: Mapping[str, object]) -> "Settings":
         """These settings with `options` on top. A rule for the number of components replaces any other."""
-        options = {name: value for name, value in options.items() if name not in RULES or value is not None}
-        cleared = dict.fromkeys(RULES) if options.keys() & set(RULES) else {}
-        return Settings(**{**self.changed(), **cleared, **options})
+        given = {name: value for name, value in options.items() if name not in RULES or value is not None}
+        if not given:
+            return self
+        if not given.keys().isdisjoint(RULES):
+            given = dict.fromkeys(RULES) | given
+        return Settings.of(self.changed() | given)
 
-    def for_task(self, task: str) -> dict[str, Any]:
-        """The changed options that this task takes."""
-        return {name: value for name, value in self.changed().items() if name in TASK_OPTIONS[task]}
+    def of_steps(self, *steps: str) -> dict[str, object]:
+        """The changed options that these steps take."""
+        return {name: value for name, value in self.changed().items() if USES[name].step in steps}
 
     def for_scoring(self) -> "Settings":
         """These settings less those that a model fixes, so that one file can serve fitting and scoring."""
-        return Settings(**{name: value for name, value in self.changed().items() if name not in FIT_OPTIONS})
+        return Settings.of({name: value for name, value in self.changed().items() if not USES[name].fit_only})
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, object]:
         """All options as JSON, free of credentials."""
-        options = {name: _describe_or_keep(value) for name, value in self}
-        return {name: _recorded(value) for name, value in options.items()}
+        return {name: _recorded(_describe_or_keep(value)) for name, value in self}
 
 
-def check_task_options(task: str, options: Mapping[str, Any]) -> None:
+def _use_of(field: FieldInfo) -> Use:
+    return next((mark for mark in field.metadata if isinstance(mark, Use)), Use())
+
+
+USES = {name: _use_of(field) for name, field in Settings.model_fields.items()}
+TRANSFORM_OPTIONS = {name: use.transform for name, use in USES.items() if use.transform}
+
+
+def options_of(task: str) -> list[str]:
+    """The names that a task takes. project takes those of validate that a model does not fix."""
+    if task == "project":
+        return [name for name in options_of("validate") if not USES[name].fit_only]
+    return [name for name, use in USES.items() if use.step == task]
+
+
+def check_task_options(task: str, names: Iterable[str]) -> None:
     """Refuse an option that belongs to another task."""
-    for name in options:
-        owner = next((other for other, names in TASK_OPTIONS.items() if name in names), task)
-        if name not in TASK_OPTIONS[task] and owner != task:
-            raise PCAError(f"{name} is an option of {owner}, not of {task}.")
+    for name in names:
+        if name in USES and name not in options_of(task):
+            raise PCAError(f"{name} is an option of {USES[name].step}, not of {task}.")
 
 
-def check_scoring_options(options: Mapping[str, Any]) -> None:
+def check_scoring_options(names: Iterable[str]) -> None:
     """Refuse an option that only a fit can honour."""
-    for name in options:
-        if name in FIT_OPTIONS:
+    for name in names:
+        if USES[name].fit_only:
             raise PCAError(f"{name} is an option of a fit. Scoring follows the model, so leave it out.")
 
 
-def _recorded(value: Any) -> Any:
-    return readable_path(without_secrets(value)) if isinstance(value, str) else value
+def _recorded(value: object) -> object:
+    if isinstance(value, str):
+        return readable_path(without_secrets(value))
+    return value
 
 
-def _describe_or_keep(value: Any) -> Any:
+def _describe_or_keep(value: object) -> object:
     # A pandera schema's own == is not safe against None.
-    return value if isinstance(value, int | float | list) else _describe(value)
+    if isinstance(value, int | float | list):
+        return value
+    return _describe(value)
 
 
-def _explain(error: Mapping[str, Any]) -> str:
+def _explain(error: ErrorDetails) -> str:
     name = str(error["loc"][0])
     if error["type"] == "extra_forbidden":
         return f"There is no option {name!r}.{suggestion(name, Settings.model_fields)}"

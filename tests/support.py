@@ -16,6 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from pca_tasks.pipeline import order
+from pca_tasks.pipeline.one_by_one import OneByOne
+
+PLAIN = OneByOne(order.PLAIN)  # the tasks, without Prefect
 ROOT = Path(__file__).parent.parent
 WINE = ROOT / "pca_tasks" / "data" / "wine.csv"
 CASES, CLASSIC = ROOT / "tests" / "fixtures" / "cases", ROOT / "tests" / "fixtures" / "classic"
@@ -96,8 +100,6 @@ def same_fit(model, other, tolerance=1e-10):
 
 def published(source, path, model=None, **options):
     """The five steps one by one, as an ETL takes them."""
-    from pca_tasks.pipeline.steps import PLAIN
-
     data = PLAIN.validate(source, **options)
     return PLAIN.write_parquet(PLAIN.project(data, model or PLAIN.fit_pca(data, PLAIN.standardize(data))), path)
 

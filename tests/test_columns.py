@@ -12,10 +12,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn.datasets import load_iris
-from support import close, frame, matrix, same_fit, save, svd_pca, vectors
+from support import PLAIN, close, frame, matrix, same_fit, save, svd_pca, vectors
 
 from pca_tasks import ChecksFailed, Model, PCAError, fit, run, score
-from pca_tasks.pipeline.steps import PLAIN
 
 
 def as_each_source(x):

@@ -10,13 +10,12 @@ import pandas as pd
 import pandera.pandas as pandera
 import pyarrow as pa
 import pytest
-from support import files_with, frame, process, published, save
+from support import PLAIN, files_with, frame, process, published, save
 
 from pca_tasks import ChecksFailed, Model, PCAError, fit, open_run, run, score
-from pca_tasks.pipeline.steps import PLAIN
-from pca_tasks.sources.location import Location
-from pca_tasks.store import scores_file
-from pca_tasks.store.output import Output
+from pca_tasks.publish import scores_file
+from pca_tasks.publish.output import Output
+from pca_tasks.storage.location import Location
 
 
 @pytest.fixture(params=["local", "s3"])
@@ -91,7 +90,7 @@ def test_a_swap_that_comes_after_a_later_runs_is_put_right(out, monkeypatch):
 
 KILLED_AFTER_THE_COMMIT = """
 import os, signal, sys, pca_tasks
-from pca_tasks.store import scores_file
+from pca_tasks.publish import scores_file
 scores_file._owner = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 pca_tasks.run("a.parquet", sys.argv[1], date="2026-01-01", scores_path=sys.argv[2])
 """

@@ -9,11 +9,10 @@ import pandas as pd
 import pandera.pandas as pa
 import pytest
 import yaml
-from support import frame, save
+from support import PLAIN, frame, save
 
 from pca_tasks import ChecksFailed, Model, PCAError, fit, run, score
 from pca_tasks.cli import main
-from pca_tasks.pipeline.steps import PLAIN
 from pca_tasks.sources.units import Reading
 
 Check = pa.Check

@@ -14,8 +14,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 from support import frame, published, same_fit, save
 
 from pca_tasks import PCAError, fit, open_run, run
-from pca_tasks.sources import location, remote
-from pca_tasks.sources.location import Location
+from pca_tasks.storage import location, remote
+from pca_tasks.storage.location import Location
 
 PARQUET = frame().to_parquet(index=False)
 

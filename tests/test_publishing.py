@@ -14,15 +14,14 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from support import frame, process, same_fit, save
+from support import PLAIN, frame, process, same_fit, save
 
 from pca_tasks import Model, PCAError, fit, open_run, run, score
+from pca_tasks.engine.job import run_date
 from pca_tasks.executors.progress import listening
-from pca_tasks.pipeline.dates import run_date
-from pca_tasks.pipeline.steps import PLAIN
-from pca_tasks.sources import location
-from pca_tasks.sources.location import Location
-from pca_tasks.store.output import Output
+from pca_tasks.publish.output import Output
+from pca_tasks.storage import location
+from pca_tasks.storage.location import Location
 
 KILLS = int(os.environ.get("PCA_TEST_KILLS", 4))
 RUN_FOREVER = """

@@ -13,10 +13,9 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.feather
 import pytest
-from support import close, frame, matrix, reference, same_fit, save, svd_pca, vectors
+from support import PLAIN, close, frame, matrix, reference, same_fit, save, svd_pca, vectors
 
 from pca_tasks import ChecksFailed, PCAError, fit, open_run, run, score
-from pca_tasks.pipeline.steps import PLAIN
 
 
 def _written(write, path):

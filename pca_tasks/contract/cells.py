@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandera import dtypes
 
-from pca_tasks.contract import Failure, Verdict, note
-from pca_tasks.contract.layout import mask, numbers_of, without_missing
 from pca_tasks.contract.views import Family, View
+from pca_tasks.features.layout import mask, numbers_of, without_missing
+from pca_tasks.features.verdict import Failure, Verdict, add_failure
 from pca_tasks.sources.missing import MissingValues
 from pca_tasks.sources.numbers import is_text
 from pca_tasks.sources.splits import Batch
@@ -39,7 +39,7 @@ def typed_cells(batch: Batch, view: View, missing: MissingValues, unfit: Verdict
         values, problem = _booleans(cells), "is not true or false"
     else:
         values, problem = _times(cells, family, getattr(view.dtype, "tz", None)), "is not an ISO date"
-    note(unfit, Failure(field.name, problem), mask(values.is_null()) & ~mask(cells.is_null(nan_is_null=True)))
+    add_failure(unfit, Failure(field.name, problem), mask(values.is_null()) & ~mask(cells.is_null(nan_is_null=True)))
     return values
 
 
@@ -84,7 +84,7 @@ def _numbers(values: pa.Array, field: pa.Field, family: Family, dtype: Any, foun
         if any(bound is not None and not limits.min <= bound <= limits.max for bound in extremes):
             unfit = np.array([v is not None and not limits.min <= v <= limits.max for v in values.to_pylist()])
             values = pc.if_else(pa.array(unfit), None, values)
-    note(found, Failure(field.name, f"is not a whole number that fits {limits.dtype}"), unfit)
+    add_failure(found, Failure(field.name, f"is not a whole number that fits {limits.dtype}"), unfit)
     return values.cast(wide, safe=False)
 
 

@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from pca_tasks.contract import MISSING, Failure, Rejects, Verdict, note
-from pca_tasks.contract.layout import Layout, numbers_of
 from pca_tasks.core import Array
 from pca_tasks.core.moments import bounds
+from pca_tasks.core.sample import Sample, choose
+from pca_tasks.features.layout import Layout, numbers_of
+from pca_tasks.features.verdict import MISSING, Failure, Rejects, Verdict, add_failure
 from pca_tasks.sources.splits import Batch
 
 if TYPE_CHECKING:
@@ -21,62 +22,97 @@ NOTHING_OBSERVED = Failure(None, "every feature is missing")
 
 
 @dataclass(frozen=True)
-class Checked:
-    x: Array  # the rows that pass, NaN in the gaps that will be filled
+class Passing:
+    """The rows of a matrix that pass their checks, and why the others do not."""
+
+    x: Array  # their features, NaN in the gaps that will be filled; its reader may overwrite it
     weights: Array | None
-    good: Array | None  # a mask over the batch; None where all pass
+    good: Array | None  # a mask over all rows; None where all pass
     verdict: Verdict
     bounds: tuple[Array, Array] | None  # of x, where the check has them at no cost
     has_gaps: bool
 
-    def _only_gappy(self, layout: Layout) -> int:
-        """How many rows were rejected for nothing but gaps in their features."""
-        gaps = [rows for failure, rows in self.verdict.items() if layout.is_gap(failure)]
-        if not gaps:
-            return 0
-        others = [rows for failure, rows in self.verdict.items() if not layout.is_gap(failure)]
-        return int((np.logical_or.reduce(gaps) & ~np.logical_or.reduce(others, initial=False)).sum())
 
-    def rejects(self, layout: Layout) -> Rejects:
+@dataclass(frozen=True)
+class Checked(Passing):
+    """A batch after its checks. This is what an accumulator takes."""
+
+    batch: Batch
+    layout: Layout
+
+    def rejects(self) -> Rejects:
         if self.good is None:
             return Rejects()
-        dropped = self._only_gappy(layout) if layout.drops_gaps else 0
-        return Rejects(len(self.good) - len(self.x), self._counts(), dropped)
+        failures = Counter({failure: int(rows.sum()) for failure, rows in self.verdict.items()})
+        return Rejects(len(self.good) - len(self.x), failures, self._dropped())
 
-    def _counts(self) -> Counter[Failure]:
-        return Counter({failure: int(rows.sum()) for failure, rows in self.verdict.items()})
+    def sample(self, rate: float) -> list[Sample]:
+        """A copy of the sampled rows that passed and have weight; an empty list if there are none."""
+        rows, priority = choose(self.batch.sampling_keys(), rate)
+        if self.good is not None:
+            passed = self.good[rows]
+            places_in_x = np.cumsum(self.good) - 1
+            rows, priority = places_in_x[rows[passed]], priority[passed]
+        weights = np.ones(len(rows))
+        if self.weights is not None:
+            weights = self.weights[rows]
+        counted = weights > 0
+        if not counted.any():
+            return []
+        return [Sample(self.x[rows[counted]], weights[counted], priority[counted])]
+
+    def _dropped(self) -> int:
+        """How many rows missing="drop" excuses: those with nothing wrong but gaps in their features."""
+        gaps = [rows for failure, rows in self.verdict.items() if self.layout.is_gap(failure)]
+        if not gaps or not self.layout.drops_gaps:
+            return 0
+        others = [rows for failure, rows in self.verdict.items() if not self.layout.is_gap(failure)]
+        return int((np.logical_or.reduce(gaps) & ~np.logical_or.reduce(others, initial=False)).sum())
 
 
 @dataclass(frozen=True)
 class Checker:
+    """Turns a batch into a matrix of the rows that pass."""
+
     layout: Layout
     weights: str | None = None
     rules: "Rules | None" = None
-    settled: Mapping[Failure, Array] = field(default_factory=dict)  # rows that whole-column checks failed
+    failed_rows: Mapping[Failure, Array] = field(default_factory=dict)  # positions, by checks on whole columns
+    as_text: frozenset[str] = frozenset()  # columns that must come as they were written, not as numbers
+    finds_bounds: bool = False  # for a pass that needs them anyway, since they show bad cells too
 
     @property
     def names(self) -> list[str]:
-        """The columns it reads."""
-        others = [*([self.weights] if self.weights else []), *(self.rules.streamed_names if self.rules else [])]
-        return list(dict.fromkeys([*self.layout.names, *others]))
+        """The columns that it reads."""
+        names = list(self.layout.names)
+        if self.weights:
+            names.append(self.weights)
+        if self.rules:
+            names += self.rules.streamed_names
+        return list(dict.fromkeys(names))
 
-    def __call__(self, batch: Batch, *, with_bounds: bool = False) -> Checked:
+    @property
+    def extra_cells(self) -> int:
+        """What vectors and levels add to a row, beyond one cell for each column."""
+        return len(self.layout.features) - len(self.layout.names)
+
+    def __call__(self, batch: Batch) -> Checked:
         x, verdict = self.layout.matrix(batch)
-        extremes = bounds(x) if with_bounds or self.rules or not _is_finite(x) else None
-        has_gaps = extremes is not None and self._check_cells(x, *extremes, verdict)
-        if self.rules and extremes:
-            layout, low, high = self.layout, extremes[0].tolist(), extremes[1].tolist()
-            known = zip(layout.columns, layout.spans, strict=True)
-            self.rules.judge(batch, verdict, {c.name: (low[s.start], high[s.start]) for c, s in known if c.is_scalar})
-        start = batch.position
-        for failure, positions in self.settled.items():
+        extremes, has_gaps = None, False
+        if self.finds_bounds or self.rules or not _is_finite(x):
+            extremes = bounds(x)
+            has_gaps = self._check_cells(x, *extremes, verdict)
+            if self.rules:
+                self.rules.judge(batch, verdict, self._by_column(*extremes))
+        for failure, positions in self.failed_rows.items():
             rows = np.zeros(len(batch), bool)
-            rows[positions[slice(*np.searchsorted(positions, [start, start + len(batch)]))] - start] = True
-            note(verdict, failure, rows)
+            rows[positions_within(positions, batch.position, len(batch))] = True
+            add_failure(verdict, failure, rows)
         weights = self._weights(batch, verdict)
-        return self._passing(x, weights, verdict, extremes, has_gaps)
+        passing = self._passing(x, weights, verdict, extremes, has_gaps)
+        return Checked(**vars(passing), batch=batch, layout=self.layout)
 
-    def check_matrix(self, x: Array) -> Checked:
+    def check_matrix(self, x: Array) -> Passing:
         """The same check on features that are numbers already."""
         verdict: Verdict = {}
         x = self.layout.missing.blanked(x)
@@ -88,22 +124,24 @@ class Checker:
         layout, gappy = self.layout, np.isnan(low)
         if gappy.any():
             low, high = np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)
-        rows: Any
-        explained: dict[str | None, Array] = {}
+        unreadable: dict[str | None, Array] = {}  # cells that are NaN for a reason that the verdict has already
         for failure, rows in verdict.items():
-            explained[failure.column] = rows | explained.get(failure.column, False)
+            unreadable[failure.column] = rows | unreadable.get(failure.column, False)
         for position in np.unique(layout.owner[np.isinf(low) | np.isinf(high)]):
-            rows = np.isinf(x[:, layout.spans[position]]).any(axis=1)
-            note(verdict, Failure(layout.names[position], "is infinite"), rows)
+            is_infinite = np.isinf(x[:, layout.spans[position]]).any(axis=1)
+            add_failure(verdict, Failure(layout.names[position], "is infinite"), np.asarray(is_infinite))
         if not layout.fills_gaps:
             for position in np.unique(layout.owner[gappy]):
-                name, rows = layout.names[position], np.isnan(x[:, layout.spans[position]]).any(axis=1)
-                note(verdict, Failure(name, MISSING), rows & ~explained[name] if name in explained else rows)
+                name = layout.names[position]
+                is_missing = np.asarray(np.isnan(x[:, layout.spans[position]]).any(axis=1))
+                add_failure(verdict, Failure(name, MISSING), is_missing & ~unreadable.get(name, np.False_))
         elif gappy.all():
             # Filled with means, such a row would look perfectly normal.
-            rows = np.isnan(x[:, :4]).all(axis=1)
-            rows[rows] = np.isnan(x[rows]).all(axis=1)
-            note(verdict, NOTHING_OBSERVED, rows & ~np.logical_or.reduce([rows & False, *explained.values()]))
+            is_empty = np.asarray(np.isnan(x[:, :4]).all(axis=1))
+            is_empty[is_empty] = np.isnan(x[is_empty]).all(axis=1)
+            for rows in unreadable.values():
+                is_empty &= ~rows
+            add_failure(verdict, NOTHING_OBSERVED, is_empty)
         return bool(gappy.any()) and layout.fills_gaps
 
     def _weights(self, batch: Batch, verdict: Verdict) -> Array | None:
@@ -111,22 +149,38 @@ class Checker:
             return None
         column = numbers_of(batch, self.weights, verdict, self.layout.missing).cast(pa.float64(), safe=False)
         weights = column.to_numpy(zero_copy_only=False)
-        note(verdict, Failure(self.weights, "is not a weight of 0 or more"), ~((weights >= 0) & (weights < np.inf)))
+        add_failure(
+            verdict, Failure(self.weights, "is not a weight of 0 or more"), ~((weights >= 0) & (weights < np.inf))
+        )
         return weights
 
     def _passing(
         self, x: Array, weights: Array | None, verdict: Verdict, known: tuple[Array, Array] | None, has_gaps: bool
-    ) -> Checked:
-        if self.layout.normalize:
-            with np.errstate(all="ignore"):
-                length = np.sqrt(np.einsum("ij,ij->i", x, x))
-                note(verdict, Failure(None, "the row has no length to normalize"), (length == 0) | np.isinf(length))
-                x, known = np.divide(x, length[:, None], out=x if x.flags.writeable else None), None
+    ) -> Passing:
+        if self.layout.transforms:
+            x, known = self.layout.transformed(x, verdict), None
         if not verdict:
-            return Checked(x, weights, None, verdict, known, has_gaps)
+            return Passing(x, weights, None, verdict, known, has_gaps)
         good = ~np.logical_or.reduce(list(verdict.values()))
-        x = x.T.compress(good, axis=1).T if x.flags.f_contiguous else x[good]
-        return Checked(x, None if weights is None else weights[good], good, verdict, None, has_gaps)
+        if x.flags.f_contiguous:  # and it stays so
+            x = x.T.compress(good, axis=1).T
+        else:
+            x = x[good]
+        if weights is not None:
+            weights = weights[good]
+        return Passing(x, weights, good, verdict, None, has_gaps)
+
+    def _by_column(self, low: Array, high: Array) -> dict[str, tuple[float, float]]:
+        """The bounds of each column of plain numbers."""
+        extremes = list(zip(low.tolist(), high.tolist(), strict=True))
+        columns = zip(self.layout.columns, self.layout.spans, strict=True)
+        return {column.name: extremes[span.start] for column, span in columns if column.is_scalar}
+
+
+def positions_within(positions: Array, start: int, rows: int) -> Array:
+    """Those of these ascending positions that lie in a stretch of rows, counted from its start."""
+    first, end = np.searchsorted(positions, [start, start + rows])
+    return positions[first:end] - start
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import pandera.pandas as pandera
 
-from pca_tasks.contract import Failure
 from pca_tasks.core import Array
 from pca_tasks.errors import ChecksFailed, PCAError, shorten
+from pca_tasks.features.verdict import Failure
 
 # pandera's own checks that judge each row alone.
 ROW_CHECKS = (

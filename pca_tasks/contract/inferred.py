@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
-from pca_tasks.contract.layout import Layout
-from pca_tasks.contract.roles import Roles
+from pca_tasks.features.layout import Layout
+from pca_tasks.features.roles import Roles
 from pca_tasks.sources.numbers import is_number, is_text
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def starting_contract(roles: Roles) -> str:
     """YAML to edit. It has no ranges, since a sample's extremes reject good later rows."""
     numeric = {column.name for column in roles.layout.columns if column.is_scalar}
     columns = {}
-    for field in roles.written:
+    for field in roles.rejected_columns:
         reason = roles.reasons.get(field.name)
         if reason not in ("pandas index", "partition key"):
             dtype = "float64" if field.name in numeric else _dtype(field.type, reason)

@@ -14,9 +14,9 @@ from pandera.io.pandas_io import deserialize_schema
 
 from pca_tasks.contract.checks import BUILT_IN_CHECKS
 from pca_tasks.errors import PCAError, suggestion
-from pca_tasks.sources.documents import read_document
 from pca_tasks.sources.exclusion import Needs
-from pca_tasks.sources.location import Location
+from pca_tasks.storage.documents import read_document
+from pca_tasks.storage.location import Location
 
 _FILE_CHECKS = {*BUILT_IN_CHECKS, "eq", "ne", "gt", "ge", "lt", "le", "between"}
 _CHECK_OPTIONS = {

@@ -13,15 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandera.backends.pandas.register import register_pandas_backends
 
-from pca_tasks.contract import MISSING, Failure, Verdict, note
 from pca_tasks.contract.cells import typed_cells
 from pca_tasks.contract.checks import Bound, are_within, arguments_of, bounds_of, builtin_name, failing_rows, failure_of
 from pca_tasks.contract.dtypes import dtype_name, judge_records
-from pca_tasks.contract.layout import mask
 from pca_tasks.contract.table import ROW_NUMBERS, Shape, Table
 from pca_tasks.contract.views import View
 from pca_tasks.core import Array
 from pca_tasks.errors import quoted
+from pca_tasks.features.layout import mask
+from pca_tasks.features.verdict import MISSING, Failure, Verdict, add_failure
 from pca_tasks.sources.splits import Batch
 
 Extremes = tuple[float, float]  # the least and the greatest number of a column; NaN where it has a gap
@@ -63,12 +63,12 @@ class ColumnRule:
         else:
             absent, checks = table.series(name).isna().to_numpy(), list(self.checks)
         for failure, rows in table.unfit(name).items():
-            note(verdict, failure, rows)
+            add_failure(verdict, failure, rows)
             absent = absent & ~rows
         if not self.nullable:
-            note(verdict, Failure(name, MISSING), absent)
+            add_failure(verdict, Failure(name, MISSING), absent)
         for check in checks:
-            note(verdict, failure_of(check, name), failing_rows(check, name, table.series(name)))
+            add_failure(verdict, failure_of(check, name), failing_rows(check, name, table.series(name)))
 
     def signature(self) -> list[object]:
         view = self.view
@@ -117,12 +117,14 @@ class Stage:
             else:
                 key = None if name is None else table.shape.views[name].name
                 failing = failing_rows(check, name, table.frame, key)
-            note(verdict, failure_of(check, name), failing)
+            add_failure(verdict, failure_of(check, name), failing)
         for dtype in self.record_types:
-            note(verdict, Failure(None, f"the row does not fit {dtype_name(dtype)}"), judge_records(table.frame, dtype))
+            add_failure(
+                verdict, Failure(None, f"the row does not fit {dtype_name(dtype)}"), judge_records(table.frame, dtype)
+            )
         for names, keep in self.unique:
             keys = pd.DataFrame({name: table.series(name) for name in names})
-            note(verdict, _not_unique(names), (keys.duplicated(keep=keep) & keys.notna().any(axis=1)).to_numpy())
+            add_failure(verdict, _not_unique(names), (keys.duplicated(keep=keep) & keys.notna().any(axis=1)).to_numpy())
 
 
 @dataclass(frozen=True)

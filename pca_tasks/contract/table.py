@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pca_tasks.contract import Failure, Verdict, note
 from pca_tasks.contract.cells import as_series, typed_cells
 from pca_tasks.contract.dtypes import dtype_name, judge_dtype
 from pca_tasks.contract.views import View
+from pca_tasks.features.verdict import Failure, Verdict, add_failure
 from pca_tasks.sources.columns import RowNumbers
 from pca_tasks.sources.missing import MissingValues
 from pca_tasks.sources.splits import Batch
@@ -120,9 +120,9 @@ class Table:
         unfit = self._unfit.setdefault(name, {})
         if view.family == "pandera":
             cells, rows = judge_dtype(cells, view.dtype, coerce=view.coerce)
-            note(unfit, Failure(name, f"does not fit {dtype_name(view.dtype)}"), rows)
+            add_failure(unfit, Failure(name, f"does not fit {dtype_name(view.dtype)}"), rows)
         elif view.family == "text" and name in self.originals:
             rows = cells.notna().to_numpy() & ~np.array([isinstance(cell, str) for cell in cells])
-            note(unfit, Failure(name, "is not text"), rows)
+            add_failure(unfit, Failure(name, "is not text"), rows)
             cells = cells.mask(rows)
         return cells

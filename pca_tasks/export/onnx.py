@@ -1,36 +1,47 @@
 """A model as an ONNX graph, from a matrix of features to scores, T² and SPE."""
 
 import json
-from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from pca_tasks.contract.layout import Layout
+from pca_tasks.core import Array
 from pca_tasks.core.fitted import Fitted
 from pca_tasks.errors import PCAError, quoted
+from pca_tasks.features.layout import Layout
 
 _OPSET, _IR_VERSION = 17, 8  # what runtimes since 2022 can load
 _DOUBLE = helper.np_dtype_to_tensor_dtype(np.dtype(np.float64))
 
 
 class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
+    """An `OnnxGraph`."""
 
-    def __call__(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
-        """Add a node and return the name of its result. An input that is no name becomes a constant."""
-        names = [item if isinstance(item, str) else self._constant(item) for item in inputs]
-        name = name or f"{operator}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
+    def __init__(self) -> None:
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def add(self, operator: str, *inputs: str | Array | float) -> str:
+        name = f"{operator}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, [self._name_of(item) for item in inputs], [name]))
+        return name
+
+    def cast(self, values: str, kind: int, name: str = "") -> str:
+        name = name or f"Cast_{len(self.nodes)}"
+        self.nodes.append(helper.make_node("Cast", [values], [name], to=kind))
         return name
 
     def row_sums(self, values: str) -> str:
-        return self("ReduceSum", values, np.array([1], np.int64))
+        return self.add("ReduceSum", values, np.array([1], np.int64))
 
-    def _constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), f"constant_{len(self.constants)}"))
+    def spoilt_by(self, values: str, cells: str) -> str:
+        """The values, but NaN in each row where the cells have a NaN or an infinity."""
+        return self.add("Add", values, self.row_sums(self.add("Sub", cells, cells)))
+
+    def _name_of(self, item: str | Array | float) -> str:
+        if isinstance(item, str):
+            return item
+        self.constants.append(numpy_helper.from_array(np.asarray(item), f"constant_{len(self.constants)}"))
         return self.constants[-1].name
 
 
@@ -38,38 +49,19 @@ def to_onnx(fitted: Fitted, layout: Layout) -> bytes:
     """Input and outputs have the model's float type. A row that cannot be scored gives NaN."""
     if categorical := [column.name for column in layout.columns if column.levels is not None]:
         raise PCAError(f"The ONNX graph takes one matrix of numbers, so not the categorical {quoted(categorical)}.")
-    scaler, basis, add = fitted.scaler, fitted.basis, _Graph()
-    kind = helper.np_dtype_to_tensor_dtype(layout.dtype)
-    x = add("Cast", "features", to=_DOUBLE)
-    for number in layout.missing.as_floats:
-        x = add("Where", add("Equal", x, np.float64(number)), np.float64("nan"), x)
-    unfilled = x
-    if layout.fills_gaps:
-        absent = add("IsNaN", x)
-        seen = add.row_sums(add("Cast", add("Not", absent), to=_DOUBLE))
-        x = add("Mul", add("Where", absent, scaler.mean, x), add("Div", seen, seen))  # 0/0 where nothing was seen
-    if layout.normalize:
-        x = add("Div", x, add("Sqrt", add.row_sums(add("Mul", x, x))))
-    x = add("Add", x, add.row_sums(add("Sub", x, x)))  # 0, but NaN for a row with a NaN or an infinity
-    z = add("Div", add("Sub", x, scaler.center), scaler.scale)
-    judged = z
-    if layout.fills_gaps and not fitted.gaps_as_means:  # from the observed cells, each row would need a solver
-        judged = add("Add", z, add.row_sums(add("Sub", unfilled, unfilled)))
-    t = add("MatMul", judged, basis.axes.T)
-    residual = add("Sub", judged, add("MatMul", t, basis.axes))
-    results = {
-        "scores": (add("MatMul", z, fitted.projection), fitted.k),
-        "t2": (add.row_sums(add("Div", add("Mul", t, t), basis.eigenvalues)), 1),
-        "spe": (add.row_sums(add("Mul", residual, residual)), 1),
-    }
+    graph, kind = _Graph(), helper.np_dtype_to_tensor_dtype(layout.dtype)
+    widths = {"scores": fitted.k, "t2": 1, "spe": 1}
+    results = _results(graph, _features(graph, layout), fitted, fills_gaps=layout.fills_gaps)
     outputs = [
-        helper.make_tensor_value_info(add("Cast", value, to=kind, name=name), kind, ["rows", width])
-        for name, (value, width) in results.items()
+        helper.make_tensor_value_info(graph.cast(value, kind, name), kind, ["rows", widths[name]])
+        for name, value in results.items()
     ]
     features = helper.make_tensor_value_info("features", kind, ["rows", len(fitted.features)])
-    graph = helper.make_graph(add.nodes, "pca", [features], outputs, add.constants)
     model = helper.make_model(
-        graph, producer_name="prefect-pca", ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", _OPSET)]
+        helper.make_graph(graph.nodes, "pca", [features], outputs, graph.constants),
+        producer_name="prefect-pca",
+        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid("", _OPSET)],
     )
     properties = {
         "id": fitted.id,
@@ -78,3 +70,33 @@ def to_onnx(fitted: Fitted, layout: Layout) -> bytes:
     }
     helper.set_model_props(model, properties)
     return model.SerializeToString()
+
+
+def _features(graph: _Graph, layout: Layout) -> str:
+    """As float64, transformed, with NaN in the gaps."""
+    x = graph.cast("features", _DOUBLE)
+    for number in layout.missing.as_floats:
+        x = graph.add("Where", graph.add("Equal", x, float(number)), np.nan, x)
+    for transform in layout.transforms:
+        x = transform.to_onnx(graph, x)
+    return x
+
+
+def _results(graph: _Graph, unfilled: str, fitted: Fitted, *, fills_gaps: bool) -> dict[str, str]:
+    scaler, basis, add = fitted.scaler, fitted.basis, graph.add
+    x = unfilled
+    if fills_gaps:
+        absent = add("IsNaN", x)
+        seen = graph.row_sums(graph.cast(add("Not", absent), _DOUBLE))
+        x = add("Mul", add("Where", absent, scaler.mean, x), add("Div", seen, seen))  # 0/0 where nothing was seen
+    z = add("Div", add("Sub", graph.spoilt_by(x, x), scaler.center), scaler.scale)
+    judged = z
+    if fills_gaps and not fitted.gaps_as_means:  # from the observed cells, each row would need a solver
+        judged = graph.spoilt_by(z, unfilled)
+    t = add("MatMul", judged, basis.axes.T)
+    residual = add("Sub", judged, add("MatMul", t, basis.axes))
+    return {
+        "scores": add("MatMul", z, fitted.projection),
+        "t2": graph.row_sums(add("Div", add("Mul", t, t), basis.eigenvalues)),
+        "spe": graph.row_sums(add("Mul", residual, residual)),
+    }

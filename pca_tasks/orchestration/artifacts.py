@@ -5,7 +5,8 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import cast
+from uuid import UUID
 
 from prefect import artifacts
 from prefect.events import emit_event
@@ -15,10 +16,10 @@ from pca_tasks.errors import ChecksFailed, quoted, without_secrets
 from pca_tasks.executors.progress import listening
 from pca_tasks.orchestration.lineage import job_names
 from pca_tasks.pipeline.results import Written
+from pca_tasks.publish.run_file import FailedCheck, RunFile
 from pca_tasks.report.blocks import Table
 from pca_tasks.report.markdown import escape, markdown
 from pca_tasks.report.story import checks_table, loadings_table, run_story
-from pca_tasks.store.run_file import FailedCheck, RunFile
 
 DRIFT_EVENT = "pca.drift.detected"
 _PROGRESS_SECONDS = 2.0
@@ -43,7 +44,7 @@ def key(name: str) -> str:
 
 def publish(written: Written) -> None:
     """The summary, and the tables of variance, loadings and failed checks."""
-    record, fitted = written.record, written.model.parts.fitted
+    record, fitted = written.record, written.model.fitted
     story = run_story(record, fitted, None)
     get_run_logger().info("%s Written to %s", story.headline, written.path)
     for note in record.notes:
@@ -63,7 +64,7 @@ def publish(written: Written) -> None:
 
 def publish_failure(error: ChecksFailed) -> None:
     if error.failed_checks:
-        table = checks_table([FailedCheck(**check) for check in error.failed_checks])
+        table = checks_table([FailedCheck.model_validate(check) for check in error.failed_checks])
         _send_table(table, escape(without_secrets(str(error).partition("\n")[0])))
 
 
@@ -92,10 +93,10 @@ def announce_drift(record: RunFile) -> None:
 @contextmanager
 def progress_artifact(description: str) -> Iterator[None]:
     """A bar on the run's page that follows the passes within the block."""
-    artifact: Any = None
+    artifact: UUID | None = None
     sent = time.monotonic()
     with _only_warning("progress"):
-        artifact = artifacts.create_progress_artifact(0, description=description)
+        artifact = cast(UUID, artifacts.create_progress_artifact(0, description=description))
 
     def update(step: str, share: float, *, now: bool = False) -> None:
         nonlocal artifact, sent
@@ -114,7 +115,7 @@ def _send_table(table: Table | None, description: str) -> None:
     if table is None or not table.rows:
         return
 
-    def plain(value: Any) -> Any:
+    def plain(value: object) -> object:
         return float(f"{value:.6g}") if isinstance(value, float) else value
 
     with _only_warning(f"the {table.key} table"):

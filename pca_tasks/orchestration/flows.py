@@ -8,18 +8,17 @@ from typing import Any, ParamSpec, TypeVar
 from prefect import Flow
 from prefect.utilities.callables import get_call_parameters
 
+from pca_tasks.engine.job import Job
 from pca_tasks.errors import PCAError
-from pca_tasks.orchestration import tasks
 from pca_tasks.orchestration.lineage import scheduled_time
 from pca_tasks.orchestration.secrets import hidden, hiding, revealed
+from pca_tasks.orchestration.tracking import TASKS
+from pca_tasks.pipeline.order import fit_and_publish, score_and_publish
 from pca_tasks.pipeline.results import Run
-from pca_tasks.pipeline.steps import Steps, fit_and_publish, score_and_publish
 from pca_tasks.settings import RULES, Settings
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_TASKS = Steps(tasks.validate, tasks.standardize, tasks.fit_pca, tasks.project, tasks.write_parquet)
 
 
 class _LocationFlow(Flow[P, R]):
@@ -33,8 +32,8 @@ class _LocationFlow(Flow[P, R]):
         for name in given.keys() & {"source", "model", "output"}:
             given[name] = _as_locations(name, given[name])
         if isinstance(given.get("settings"), dict) and not any(map(_is_upstream, given["settings"].values())):
-            given["settings"] = Settings(**given["settings"])
-        Settings(**{name: value for name, value in given.items() if name in RULES and not _is_upstream(value)})
+            given["settings"] = Settings.of(given["settings"])
+        Settings.of({name: value for name, value in given.items() if name in RULES and not _is_upstream(value)})
         with hiding():
             return super().__call__(**hidden(given), **own)
 
@@ -44,12 +43,12 @@ class _LocationFlow(Flow[P, R]):
         return changed
 
 
-def _is_upstream(value: Any) -> bool:
+def _is_upstream(value: object) -> bool:
     """A future or state, which Prefect resolves before the flow starts."""
     return type(value).__module__.startswith("prefect")
 
 
-def _as_locations(name: str, value: Any) -> Any:
+def _as_locations(name: str, value: object) -> object:
     if isinstance(value, list | tuple) and name == "source":
         return [_as_locations(name, item) for item in value]
     if isinstance(value, str | os.PathLike):
@@ -84,10 +83,22 @@ def pca_flow(
         variance: Or the share of variance to keep.
         settings: All other options.
         date: For a backfill. Unset: the day the run was scheduled for.
+
+    Returns:
+        The published run, with its model, its counts and its scores.
+
+    Raises:
+        ChecksFailed: More rows failed their checks than `max_rejected` allows.
+        PCAError: The source cannot be read or is an object in memory, or the output cannot be written.
+
+    Example:
+        >>> from pca_tasks import pca_flow
+        >>> pca_flow("wine.csv", "out", n_components=3, settings={"whiten": True}).rows_scored
+        178
     """
-    source, output, settings = revealed([source, output, settings])
+    source, output, settings = revealed(source), revealed(output), revealed(settings)
     settings = (settings or Settings()).replace({"n_components": n_components, "variance": variance})
-    return fit_and_publish(_TASKS, source, output, settings, date or scheduled_time())
+    return fit_and_publish(TASKS, source, Job.resolve(settings, output=output, date=date or scheduled_time()))
 
 
 @_flow("pca-score")
@@ -102,6 +113,21 @@ def score_flow(
         output: The folder or URL that holds the scoring runs.
         settings: All other options. Those that only a fit can use are passed over.
         date: For a backfill. Unset: the day the run was scheduled for.
+
+    Returns:
+        The published run, with its counts, its drift and its scores.
+
+    Raises:
+        ChecksFailed: More rows failed their checks than `max_rejected` allows.
+        DriftDetected: The rows drifted, and on_drift="fail".
+        PCAError: The source lacks a feature or cannot be read, or the model cannot be loaded.
+
+    Example:
+        >>> from pca_tasks import run, score_flow
+        >>> fitted = run("wine.csv", "out")
+        >>> score_flow("wine.csv", "out", "scored").drift
+        False
     """
-    source, model, output, settings = revealed([source, model, output, settings])
-    return score_and_publish(_TASKS, source, model, output, settings or Settings(), date or scheduled_time())
+    settings = (revealed(settings) or Settings()).for_scoring()
+    job = Job.resolve(settings, output=revealed(output), date=date or scheduled_time())
+    return score_and_publish(TASKS, revealed(source), revealed(model), job)

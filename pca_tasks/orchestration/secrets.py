@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TypeVar, cast
 
 from pca_tasks.errors import PCAError, without_secrets
 from pca_tasks.settings import Settings
 
 _SECRET = re.compile(r"://[^/]*@|[?&][\w-]*(sig|signature|token|key|credential|password|secret)=", re.IGNORECASE)
+
+Argument = TypeVar("Argument")
 
 _real_urls: ContextVar[dict[str, str]] = ContextVar("real_urls")
 
@@ -24,7 +26,7 @@ def hiding() -> Iterator[None]:
         _real_urls.reset(token)
 
 
-def hidden(value: Any) -> Any:
+def hidden(value: Argument) -> Argument:
     """The argument with a stand-in for each URL that has a password or a query."""
 
     def hide(text: str) -> str:
@@ -35,16 +37,16 @@ def hidden(value: Any) -> Any:
         real_urls[stand_in] = text
         return stand_in
 
-    return _mapped(value, hide)
+    return cast(Argument, _mapped(value, hide))
 
 
-def revealed(value: Any) -> Any:
+def revealed(value: Argument) -> Argument:
     """The argument as it was given."""
     real_urls = _real_urls.get({})
-    return _mapped(value, lambda text: real_urls.get(text, text))
+    return cast(Argument, _mapped(value, lambda text: real_urls.get(text, text)))
 
 
-def refuse_secrets(value: Any) -> None:
+def refuse_secrets(value: object) -> None:
     """For a deployment, whose runs get their parameters from the server and nowhere else."""
 
     def refuse(text: str) -> str:
@@ -58,7 +60,7 @@ def refuse_secrets(value: Any) -> None:
     _mapped(value, refuse)
 
 
-def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+def _mapped(value: object, change: Callable[[str], str]) -> object:
     if isinstance(value, str):
         return change(value)
     if isinstance(value, list):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import httpx
-from prefect import get_client
+from prefect import Flow, get_client
 from prefect.schedules import Cron
 from prefect.settings import (
     PREFECT_API_URL,
@@ -46,7 +46,7 @@ def connected() -> Iterator[None]:
         yield
 
 
-def serve(flow: Any, name: str, parameters: dict[str, Any], cron: str | None, timezone: str) -> None:
+def serve(flow: Flow, name: str, parameters: dict[str, object], cron: str | None, timezone: str) -> None:
     """Create a deployment and run its flow runs, one at a time, until interrupted."""
     refuse_secrets(parameters)
     if not PREFECT_API_URL.value():

@@ -1,86 +1,154 @@
-"""The five steps as Prefect tasks. They hand each other small handles, never rows."""
+"""The five steps as Prefect tasks for your own flows. They hand each other small handles, never rows."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, ParamSpec, TypeVar
+from typing import Never, Unpack
 
-from prefect import Task
-from prefect.cache_policies import NO_CACHE
-from prefect.context import FlowRunContext
-
-from pca_tasks.errors import ChecksFailed, DriftDetected
-from pca_tasks.executors.dask import handed_client
+from pca_tasks.engine.job import Date
 from pca_tasks.model import Model
-from pca_tasks.orchestration import artifacts
+from pca_tasks.options import FitPcaOptions, ProjectOptions, ValidateOptions, WriteOptions
 from pca_tasks.orchestration.lineage import scheduled_time
-from pca_tasks.pipeline import fitting, projection, validation, writing
-from pca_tasks.pipeline.dates import Date
-from pca_tasks.pipeline.fitting import Scaling
+from pca_tasks.orchestration.tracking import TRACKED, as_task
+from pca_tasks.pipeline.one_by_one import OneByOne
 from pca_tasks.pipeline.projection import Scores
 from pca_tasks.pipeline.results import Written
+from pca_tasks.pipeline.scaling import Scaling
 from pca_tasks.pipeline.validation import Data
+from pca_tasks.settings import Scale
+from pca_tasks.storage.location import Place
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def _step(function: Callable[P, R]) -> Task[P, R]:
-    # Prefect's cache would hash the inputs, and answer for a file that has since changed. Storage
-    # calls retry by themselves, and a retry would not mend bad data.
-    return Task(function, cache_policy=NO_CACHE, persist_result=False, retries=0)
+_STEPS = OneByOne(TRACKED)
 
 
-@_step
-def validate(source: Any, *, output: Any = None, date: Date = None, **options: Any) -> Data:
-    """Check a source's rows and take their moments, in one streaming pass."""
-    with _in_prefect(), artifacts.progress_artifact("Validate"):
-        return validation.validate(source, output=output, date=date or scheduled_time(), **options)
+@as_task
+def validate(
+    source: object, *, output: Place | None = None, date: Date = None, **options: Unpack[ValidateOptions]
+) -> Data:
+    """Check a source's rows and take their moments, in one streaming pass.
+
+    Args:
+        source: A file, folder, glob or URL, or a list of them; a pandas, Polars or Arrow table; a 2-D array; or an
+            Arrow stream, such as a DuckDB relation.
+        output: A folder for stored moments, and for the rows of a failed run.
+        date: The day that fills {date} in locations. Unset: the day that the flow run was scheduled for.
+        **options: Those of `Settings` that say how to read, which columns to analyse, and which rows pass.
+
+    Returns:
+        A handle with `features`, `rows_in`, `rows_rejected`, `rejected()` and `schema`.
+
+    Raises:
+        ChecksFailed: More rows failed their checks than `max_rejected` allows.
+        PCAError: The source cannot be read, or an option is not valid or belongs to another task.
+
+    Example:
+        >>> from pca_tasks import validate
+        >>> validate("wine.csv", exclude="proline")
+        <Data: 178 rows, 12 features, 0 rejected>
+    """
+    return _STEPS.validate(source, output=output, date=date or scheduled_time(), **options)
 
 
-@_step
-def standardize(data: Data, scale: str = "auto", **options: Any) -> Scaling:
-    """Find each feature's centre and scale."""
-    return fitting.standardize(data, scale, **options)
+@as_task
+def standardize(data: Data, scale: Scale = "auto", **options: Never) -> Scaling:
+    """Find each feature's centre and scale, from the moments. No row is read.
+
+    Args:
+        data: The result of `validate`.
+        scale: The method. auto is zscore, or center for one vector column.
+        **options: It takes no other. The error names the task that does.
+
+    Returns:
+        A handle with `method`, `center` and `scale`, for `fit_pca`.
+
+    Raises:
+        PCAError: The method is unknown, or does not go with categorical columns.
+
+    Example:
+        >>> from pca_tasks import standardize, validate
+        >>> standardize(validate("wine.csv"), scale="pareto")
+        <Scaling: pareto of 13 features>
+    """
+    return _STEPS.standardize(data, scale, **options)
 
 
-@_step
-def fit_pca(data: Data, scaler: Scaling, *, output: Any = None, **options: Any) -> Model:
-    """Decompose, choose the components and set the alarm limits."""
-    with _in_prefect():
-        return fitting.fit_pca(data, scaler, output=output, **options)
+@as_task
+def fit_pca(data: Data, scaler: Scaling, *, output: Place | None = None, **options: Unpack[FitPcaOptions]) -> Model:
+    """Decompose, choose the components and set the alarm limits.
+
+    Args:
+        data: The result of `validate`.
+        scaler: The result of `standardize` for that data.
+        output: A folder whose latest model this one follows, in its number of components and its signs.
+        **options: Those of `Settings` that choose k, turn the components and set the limits.
+
+    Returns:
+        The model.
+
+    Raises:
+        PCAError: The scaler comes from other data, k is above the rank, or an option belongs to another task.
+
+    Example:
+        >>> from pca_tasks import fit_pca, standardize, validate
+        >>> data = validate("wine.csv")
+        >>> fit_pca(data, standardize(data), variance=0.8).n_components
+        5
+    """
+    return _STEPS.fit_pca(data, scaler, output=output, **options)
 
 
-@_step
-def project(data: Any, model: Any, *, output: Any = None, date: Date = None, **options: Any) -> Scores:
-    """Plan the scores of validated data, or of any other source. They are computed as they are written."""
+@as_task
+def project(
+    data: object,
+    model: Model | Place,
+    *,
+    output: Place | None = None,
+    date: Date = None,
+    **options: Unpack[ProjectOptions],
+) -> Scores:
+    """Plan the scores of some rows. They are computed as they are written.
+
+    Args:
+        data: The result of `validate` that the model was just fitted on, which makes the run a fit. Or any other
+            source, which makes it a scoring run, with the model's contract and a check for drift.
+        model: A model, a model.json, or the output of a fit.
+        output: A folder for the reason of a failed run.
+        date: The day that fills {date} in locations. Unset: the day that the flow run was scheduled for.
+        **options: For a source that is not yet validated: those of `validate` that a model does not fix.
+
+    Returns:
+        A handle for `write_parquet`, with `to_pandas()` and `rejected()`.
+
+    Raises:
+        PCAError: The source lacks a feature or cannot be read, or the model cannot be loaded.
+
+    Example:
+        >>> from pca_tasks import fit, project
+        >>> project("wine.csv", fit("wine.csv", n_components=3)).to_pandas().shape
+        (178, 9)
+    """
     if date is None and not isinstance(data, Data):
         date = scheduled_time()
-    with _in_prefect():
-        return projection.project(data, model, output=output, date=date, **options)
+    return _STEPS.project(data, model, output=output, date=date, **options)
 
 
-@_step
-def write_parquet(projected: Scores, path: Any, **options: Any) -> Written:
-    """Write the scores as one file or as a run folder, and publish the run's artifacts."""
-    with _in_prefect(), artifacts.progress_artifact("Project and write"):
-        written = writing.write_parquet(projected, path, **options)
-    artifacts.publish(written)
-    return written
+@as_task
+def write_parquet(projected: Scores, path: Place, **options: Unpack[WriteOptions]) -> Written:
+    """Compute the scores and write them, whole or not at all, and publish the run's artifacts.
 
+    Args:
+        projected: The result of `project`.
+        path: One file if it ends in .parquet. Otherwise an output, which gets a run folder.
+        **options: Those of `Settings` that say what a run folder holds, and what drift does.
 
-@contextmanager
-def _in_prefect() -> Iterator[None]:
-    """Lend the flow's Dask cluster to the step, and tell Prefect why the step failed."""
-    context = FlowRunContext.get()
-    runner: Any = context and context.task_runner
-    token = handed_client.set((lambda: runner.client) if type(runner).__name__ == "DaskTaskRunner" else None)
-    try:
-        yield
-    except ChecksFailed as error:
-        artifacts.publish_failure(error)
-        raise
-    except DriftDetected as error:
-        artifacts.announce_drift(error.record)
-        raise
-    finally:
-        handed_client.reset(token)
+    Returns:
+        Where it wrote, the row counts and the drift.
+
+    Raises:
+        ChecksFailed: More rows failed their checks than `max_rejected` allows.
+        DriftDetected: The rows of a scoring run drifted, and on_drift="fail".
+        PCAError: The source changed since it was validated, or the path cannot be written.
+
+    Example:
+        >>> from pca_tasks import fit, project, write_parquet
+        >>> write_parquet(project("wine.csv", fit("wine.csv")), "scores.parquet").rows_scored
+        178
+    """
+    return _STEPS.write_parquet(projected, path, **options)

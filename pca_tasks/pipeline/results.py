@@ -1,6 +1,5 @@
 """What a run hands back: the run itself, and what was written."""
 
-import os
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,13 +10,14 @@ import pyarrow as pa
 from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
 from pca_tasks.model import Model
-from pca_tasks.pipeline.second_pass import to_frame
+from pca_tasks.publish.documents import load_document
+from pca_tasks.publish.output import Output
+from pca_tasks.publish.parts import read_parts
+from pca_tasks.publish.run_file import RunFile
+from pca_tasks.publish.sinks.sink import Sink
 from pca_tasks.report.story import run_story
-from pca_tasks.sources.location import Location, NotFound
-from pca_tasks.store import load_document
-from pca_tasks.store.output import Output
-from pca_tasks.store.parts import read_parts
-from pca_tasks.store.run_file import RunFile
+from pca_tasks.scoring.frames import to_frame
+from pca_tasks.storage.location import Location, NotFound, Place
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,7 +39,29 @@ class _Counts:
 
 
 class Run(_Counts):
-    """A published fit or scoring run. `record` is all of its run.json."""
+    """A published fit or scoring run. `run`, `score`, the flows and `open_run` give one.
+
+    Attributes:
+        path: Its folder: a Path on local disk, and a URL elsewhere.
+        run_id: That folder's name.
+        files_read: The files that it had to read, which for an incremental refit are the new ones.
+        model: The model that was fitted, or that scored.
+        rows_in: The rows of the source. In a run that scores, it is `rows_scored + rows_rejected`.
+        rows_scored: Those that passed their checks and were scored.
+        rows_rejected: Those that failed them.
+        rows_flagged: Scored rows that are above an alarm limit.
+        drift: Whether the rows depart from the model, or from the one before. None for a first fit.
+        drift_size: By how much, where 1 is the threshold.
+        drifted_features: The features that moved, worst first.
+        drift_sizes: The size of each of them.
+        record: All of run.json.
+
+    Example:
+        >>> from pca_tasks import run
+        >>> done = run("wine.csv", "out", n_components=3)
+        >>> done.rows_scored, done.drift
+        (178, None)
+    """
 
     def __init__(self, folder: Location, record: RunFile, model: Model, sample: Array | None = None) -> None:
         super().__init__(record, model)
@@ -50,27 +72,65 @@ class Run(_Counts):
         self._sample = sample
 
     def scores(self) -> pd.DataFrame:
-        """All scores in input order, beside the carried columns."""
+        """Read all scores into memory.
+
+        Returns:
+            A row for each scored row, in input order: the carried columns, the scores and the alarms.
+
+        Raises:
+            PCAError: The run was made with scores=False, or has been pruned since.
+
+        Example:
+            >>> list(done.scores())[:4]
+            ['cultivar', 'pc1', 'pc2', 'pc3']
+        """
         if not self.record.settings["scores"]:
             raise PCAError("This run has no scores, since scores=False. Use score, or model.transform.")
         return self._read("scores", self.rows_scored)
 
     def rejected(self) -> pd.DataFrame:
-        """The rows that failed their checks, with pca_file, pca_row and pca_reason."""
+        """Read the rows that failed their checks.
+
+        Returns:
+            The rows as they came, with pca_file, pca_row and pca_reason.
+
+        Raises:
+            PCAError: The run has been pruned.
+
+        Example:
+            >>> len(done.rejected())
+            0
+        """
         return self._read("rejected", self.rows_rejected)
 
     @cached_property
     def story(self) -> "Story":
-        return run_story(self.record, self.model.parts.fitted, self._sample)
+        """What the report says, as plain data. Its `headline` is the run in a sentence or two."""
+        return run_story(self.record, self.model.fitted, self._sample)
 
     def html(self) -> str:
-        """The report, as one self-contained page."""
+        """Write the report.
+
+        Returns:
+            One self-contained page. That of a run from `open_run` lacks the charts of rows.
+
+        Example:
+            >>> "3 components keep" in done.html()
+            True
+        """
         from pca_tasks.report.page import page
 
         return page(self.story)
 
     def figures(self) -> "dict[str, Figure]":
-        """The report's charts, as matplotlib figures by name."""
+        """Draw the report's charts.
+
+        Returns:
+            matplotlib figures by name.
+
+        Example:
+            >>> done.figures()["scree"].savefig("scree.png")
+        """
         from pca_tasks.report.figures import figures
 
         return figures(self.story)
@@ -88,21 +148,39 @@ class Run(_Counts):
 
 
 class Written(_Counts):
-    """Where `write_parquet` wrote, and how many rows. `run` is None for a single file."""
+    """Where `write_parquet` wrote, and how many rows.
 
-    def __init__(
-        self,
-        path: Location,
-        scores: Location | None,
-        rejected: Location | None,
-        record: RunFile,
-        model: Model,
-        run: Run | None,
-    ) -> None:
-        super().__init__(record, model)
-        self.path, self.run = public_path(path), run
-        self.scores_path = scores and public_path(scores)
-        self.rejected_path = rejected and public_path(rejected)
+    Attributes:
+        path: The file or the run folder: a Path on local disk, and a URL elsewhere.
+        scores_path: The file or folder of the scores. None with scores=False.
+        rejected_path: That of the rejected rows. None beside a single file that has none.
+        run: The published run. None for a single file.
+        model: The model that was fitted, or that scored.
+        rows_in: The rows of the source. In a run that scores, it is `rows_scored + rows_rejected`.
+        rows_scored: Those that passed their checks and were scored.
+        rows_rejected: Those that failed them.
+        rows_flagged: Scored rows that are above an alarm limit.
+        drift: Whether the rows depart from the model, or from the one before. None for a first fit.
+        drift_size: By how much, where 1 is the threshold.
+        drifted_features: The features that moved, worst first.
+        drift_sizes: The size of each of them.
+        record: All of run.json.
+
+    Example:
+        >>> from pca_tasks import fit, project, write_parquet
+        >>> written = write_parquet(project("wine.csv", fit("wine.csv")), "scores.parquet")
+        >>> written.scores_path.name, written.run
+        ('scores.parquet', None)
+    """
+
+    def __init__(self, sink: Sink, run: Run) -> None:
+        super().__init__(run.record, run.model)
+        self.path = public_path(sink.path)
+        self.scores_path = sink.scores_path and public_path(sink.scores_path)
+        self.rejected_path = sink.rejected_path and public_path(sink.rejected_path)
+        self.run: Run | None = None
+        if sink.output is not None:
+            self.run = run
 
     def __repr__(self) -> str:
         return f"<Written {self.path}: {self.record.row_counts}>"
@@ -113,8 +191,23 @@ def public_path(location: Location) -> Path | str:
     return Path(location.path) if location.is_local else str(location)
 
 
-def open_run(output: str | os.PathLike[str]) -> Run:
-    """The latest run of an output, or the run in a given run folder."""
+def open_run(output: Place) -> Run:
+    """Open a run that was published earlier.
+
+    Args:
+        output: An output, whose latest run is opened; or one run folder. A path or a URL.
+
+    Returns:
+        The run, with its model and its record. Its rows are read only when they are asked for.
+
+    Raises:
+        PCAError: No finished run is there, or its files are damaged or come from a later release.
+
+    Example:
+        >>> from pca_tasks import open_run, run
+        >>> run("wine.csv", "out").run_id == open_run("out").run_id
+        True
+    """
     root = Location.of(output)
 
     def read(folder: Location) -> Run:

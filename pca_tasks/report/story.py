@@ -8,10 +8,11 @@ import numpy as np
 from pca_tasks.core import Array
 from pca_tasks.core.fitted import Diagnosis, Fitted
 from pca_tasks.errors import count
+from pca_tasks.fitting.result import Dominance, FitRecord
+from pca_tasks.publish.run_file import FailedCheck, RunFile
 from pca_tasks.report import charts
 from pca_tasks.report.blocks import Section, Story, Table, figure, label
 from pca_tasks.settings import Settings
-from pca_tasks.store.run_file import Dominance, FailedCheck, FitRecord, RunFile
 
 _MOST_ROWS = 50
 _PLOTTED_ROWS = 1_500

@@ -1,14 +1,17 @@
 """What parsing some consecutive rows of an input gives."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from pca_tasks.core import Array
+from pca_tasks.errors import PCAError
+from pca_tasks.sources.columns import check_names
 from pca_tasks.sources.numbers import Notation, Tally, is_text
+from pca_tasks.sources.splits import size_of
 
 if TYPE_CHECKING:
     from pca_tasks.sources.text.totals import Sums
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
 EMPTY_ROWS = "empty row{}"
 TITLE_LINES = "line{} above the header"
 REPEATED_HEADERS = "repeat{} of the header"
+
+_CHUNK_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -37,3 +42,21 @@ def typed_chunk(table: pa.Table, notation: Notation) -> Chunk:
     """For rows that came with their types."""
     columns = zip(table.column_names, table.columns, strict=True)
     return Chunk(table, {name: notation.tally(column) for name, column in columns if is_text(column.type)})
+
+
+def stream_tables(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[pa.Table]:
+    """The stream, in tables of a handy size."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        if not isinstance(batch, pa.RecordBatch):
+            raise PCAError(f"{name} yields {type(batch).__name__}, not Arrow record batches.")
+        if held and (size > _CHUNK_BYTES or batch.schema != held[0].schema):
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+        if not held:
+            check_names(batch.schema.names, name)
+        held.append(batch)
+        size += size_of(batch)
+    if held:
+        yield pa.Table.from_batches(held)

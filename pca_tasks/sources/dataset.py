@@ -1,59 +1,41 @@
 """A source, opened: its inputs, their shared columns, and their rows as pieces."""
 
-import datetime as dt
-import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pca_tasks.errors import PCAError, count, quoted
-from pca_tasks.executors.threads import Threads
 from pca_tasks.settings import Settings
 from pca_tasks.sources.columns import Column, check_names, unify
-from pca_tasks.sources.exclusion import Exclusion
-from pca_tasks.sources.files import File
 from pca_tasks.sources.fingerprints import fingerprint_of
 from pca_tasks.sources.identifiers import is_named_like_an_id
-from pca_tasks.sources.inputs import Input, Memory
-from pca_tasks.sources.listing import find_files, last_partitions
-from pca_tasks.sources.location import Location
+from pca_tasks.sources.inputs import Input
+from pca_tasks.sources.kinds import kind_of
 from pca_tasks.sources.numbers import HEAD_ROWS, Mark, Notation, Tally, is_number, is_text
 from pca_tasks.sources.opening import Opener
 from pca_tasks.sources.splits import Batch, Origin, Piece
-
-_REMOTE_REQUESTS = 16
+from pca_tasks.storage.files import File
 
 
 class Dataset:
-    def __init__(
-        self,
-        source: Any,
-        settings: Settings,
-        exclusion: Exclusion,
-        *,
-        memory: Memory | None = None,
-        until: dt.date | None = None,
-    ) -> None:
-        self.notes: list[str] = []
-        self.places = locations_of(source)
-        self.outside_window: list[File] = []
-        self.exclusion, self.memory, self.parsing = exclusion, memory, settings.parsing
-        self._opener = Opener(settings, exclusion, memory, self.io)
-        if self.places:
-            self.all_inputs = self._open_files(settings, until)
-        elif settings.window or settings.incremental:
+    """The inputs of a source as one table."""
+
+    def __init__(self, given: object, opener: Opener) -> None:
+        settings, kind = opener.settings, kind_of(given)
+        if (settings.window or settings.incremental) and not kind.has_files:
             raise PCAError("window and incremental work on files. This source is in memory.")
-        else:
-            self.all_inputs = [self._opener.open_object(source)]
-        self.read = {item.name for item in self.all_inputs if item.splits is not None}  # beyond a fingerprint
+        self.source = kind(given, opener)
+        self.exclusion, self.cache, self.parsing = opener.exclusion, opener.cache, settings.parsing
+        self._opener = opener  # the spool lasts as long as it does
+        self.all_inputs = self.source.inputs
         self.inputs = [item for item in self.all_inputs if item.rows]
         if not self.inputs:
-            raise self._no_rows(source)
-        self.notes += _notes_on(self.all_inputs)
+            raise self._no_rows(given)
+        self.inputs_read = {item.name for item in self.all_inputs if item.splits is not None}  # beyond a fingerprint
+        self.notes = [*self.source.notes, *_notes_on(self.all_inputs)]
 
         self.columns, spellings = unify([item.surveys for item in self.inputs])
         self._origins, self.rows = {}, 0
@@ -69,22 +51,22 @@ class Dataset:
     def name(self) -> str:
         if len(self.all_inputs) == 1:
             return self.all_inputs[0].name
-        if len(self.places) == 1:
-            return self.exclusion.masked(str(self.places[0]))
+        if len(self.source.places) == 1:
+            return self.exclusion.masked(str(self.source.places[0]))
         return count(len(self.all_inputs), "file")
 
     @property
     def files(self) -> list[File]:
         """Every data file of the source, in the window or not."""
-        return [*self.outside_window, *(item.file for item in self.all_inputs if item.file)]
+        return [*self.source.outside_window, *(item.file for item in self.all_inputs if item.file)]
 
     def pieces(self, inputs: Sequence[Input], as_text: Collection[str] = ()) -> list[Piece]:
         """The rows of these inputs. Columns in `as_text` come as they were written, not as numbers."""
 
         def spelt(item: Input) -> frozenset[str]:
-            return frozenset(self._origins[item.name].spelling.get(name, name) for name in as_text)
+            return frozenset(self._origins[item.name].spelt(as_text))
 
-        self._opener.prepare(inputs, spelt)
+        self.source.prepare(inputs, spelt)
         pieces = []
         for item in inputs:
             origin, row = self._origin(item), 0
@@ -119,20 +101,15 @@ class Dataset:
             now = item.file.location.stat()
             return now is None or now[:2] != item.file.stat[:2]
 
-        for item, changed in zip(inputs, self.io.map(has_changed, inputs), strict=True):
+        for item, changed in zip(inputs, self.source.requests.map(has_changed, inputs), strict=True):
             if changed:
                 remedy = "Run again once it is fully written." if item.file else "Validate it again, or pass a copy."
                 raise PCAError(f"{item.name} changed during the run. {remedy}")
 
-    @property
-    def io(self) -> Threads:
-        """For small requests, which remote storage answers best many at a time."""
-        return Threads(1 if all(place.is_local for place in self.places) else _REMOTE_REQUESTS)
-
-    def _no_rows(self, source: Any) -> PCAError:
+    def _no_rows(self, given: object) -> PCAError:
         if self.all_inputs[0].is_untyped:
             return PCAError(f"{self.name} has a header but no rows.")
-        if isinstance(source, Iterator):
+        if isinstance(given, Iterator):
             return PCAError(f"{self.name} has no rows. If the stream was read before, it is spent: pass a new one.")
         return PCAError(f"{self.name} has no rows.")
 
@@ -145,20 +122,7 @@ class Dataset:
                 for name, tally in survey.tallies.items():
                     tallies[name] = tallies[name].plus(tally) if name in tallies else tally
             marks = {ours.get(name, name): tally.mark for name, tally in tallies.items()}
-        return replace(origin, marks=marks, gaps=item.gaps) if marks else origin
-
-    def _open_files(self, settings: Settings, until: dt.date | None) -> list[Input]:
-        files, self.notes = find_files(self.places)
-        if settings.window:
-            listed, files = files, last_partitions(files, settings.window, until)
-            chosen = {file.location.path for file in files}
-            self.outside_window = [file for file in listed if file.location.path not in chosen]
-        inputs = self._opener.open_files(files)
-        theirs = [item for item, file in zip(inputs, files, strict=True) if file.named or not item.is_scores]
-        if 0 < len(theirs) < len(inputs):
-            self.notes.append(f"Passed over {count(len(inputs) - len(theirs), 'file')} of earlier scores.")
-            return theirs
-        return inputs
+        return replace(origin, marks=marks, skipped=item.skipped) if marks else origin
 
     def _label_columns(self) -> None:
         also_in_files: dict[str, Input] = {}
@@ -205,15 +169,15 @@ class Dataset:
         self._parquet_marks = marks
 
     def _tally_whole(self, item: Input, name: str) -> Tally:
-        topic = f"tally {name}"
+        cache_key = f"tally {name}"
         if (notation := self._opener.notation) != Notation():
-            topic += f" {notation}"
-        if self.memory and (saved := self.memory.recall(item, topic)):
+            cache_key += f" {notation}"
+        if self.cache and (saved := self.cache.recall(item, cache_key)):
             return Tally(*saved)
         parts = (batch.column(name) for batch in self.batches([name], [item], 65_536))
         tally = reduce(Tally.plus, (notation.tally_all(part) for part in parts if is_text(part.type)), Tally())
-        if self.memory:
-            self.memory.remember(item, topic, tally)
+        if self.cache:
+            self.cache.remember(item, cache_key, tally)
         return tally
 
 
@@ -235,14 +199,3 @@ def _notes_on(inputs: Sequence[Input]) -> list[str]:
         total = sum(item.passed_over[kind] for item in items)
         notes.append(f"Passed over {total:,} {kind.format('' if total == 1 else 's')} in {where(items)}.")
     return notes + [f"In {where(items)}: {remark}." for remark, items in by_remark.items()]
-
-
-def locations_of(source: Any) -> list[Location]:
-    """The places that a source names; none if it is an object in memory."""
-    if isinstance(source, str | os.PathLike):
-        return [Location.of(source)]
-    if isinstance(source, list | tuple) and all(isinstance(item, str | os.PathLike) for item in source):
-        if not source:
-            raise PCAError("The source is an empty list.")
-        return [Location.of(item) for item in source]
-    return []

@@ -1,7 +1,6 @@
 """Checksums of arrays and DataFrames, which their owner can change between two steps of a run."""
 
 import zlib
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +14,11 @@ _SLICE_ROWS = 1 << 16
 _THREADED_CELLS = 1_000_000
 
 
-def fingerprint_of(held: Any, names: list[str]) -> str:
+def fingerprint_of(held: object, names: list[str]) -> str:
     """Of an array, or of the named columns of a DataFrame."""
     if isinstance(held, np.ndarray):
         return f"{_of_numbers(held):08x}"
     frame = held if isinstance(held, Frame) else as_frame(held)
-    assert frame is not None
     columns = [frame.columns.get(name) for name in names]
     threads = Threads(granted_cores() if frame.rows * len(names) > _THREADED_CELLS else 1)
     return f"{zlib.crc32(repr([frame.rows, *threads.map(_of_column, columns)]).encode()):08x}"

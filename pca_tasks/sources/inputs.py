@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from pca_tasks.sources.chunks import Chunk
 from pca_tasks.sources.columns import RowNumbers, Survey, check_names, pandas_index, pandas_range
-from pca_tasks.sources.files import File
 from pca_tasks.sources.numbers import Tally
-from pca_tasks.sources.splits import Gaps, Split
+from pca_tasks.sources.splits import SkippedRows, Split
+from pca_tasks.storage.files import File
 
 
 @dataclass
@@ -28,12 +28,12 @@ class Input:
     index: Sequence[str] = ()  # columns that hold a pandas index
     is_scores: bool = False  # written by an earlier run
     row_numbers: RowNumbers = field(default_factory=RowNumbers)  # its pandas index, if no column holds that
-    held: Any = None  # an array or a DataFrame, which its owner can still change
+    held: object = None  # an array or a DataFrame, which its owner can still change
     withheld: frozenset[str] = frozenset()  # excluded columns whose cells were not kept
     passed_over: Counter[str] = field(default_factory=Counter)  # what in it holds no data, by kind
     remarks: tuple[str, ...] = ()
     first_data_line: int = 0  # of a text file, once it is parsed
-    _gaps: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    _skipped: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -45,11 +45,11 @@ class Input:
         return self.file is not None and self.file.stat.size > 0 and self.file.format == "parquet"
 
     @property
-    def gaps(self) -> Gaps | None:
-        if not self._gaps:
+    def skipped(self) -> SkippedRows | None:
+        if not self._skipped:
             return None
-        before, counts = map(np.concatenate, zip(*self._gaps, strict=True))
-        return Gaps(before, counts.cumsum())
+        before, counts = map(np.concatenate, zip(*self._skipped, strict=True))
+        return SkippedRows(before, counts.cumsum())
 
     @property
     def is_untyped(self) -> bool:
@@ -58,7 +58,7 @@ class Input:
 
     def start_parsing(self) -> None:
         self.surveys, self.splits, self.converted = [], [], frozenset()
-        self.passed_over, self.remarks, self._gaps = Counter(), (), []
+        self.passed_over, self.remarks, self._skipped = Counter(), (), []
 
     def add_chunk(self, chunk: Chunk, split: Split | None) -> None:
         """Take the next rows. There is no split where the chunk has none."""
@@ -67,7 +67,7 @@ class Input:
         self.first_data_line = chunk.first_data_line or self.first_data_line
         if chunk.gaps is not None and len(chunk.gaps):
             before, counts = np.unique(chunk.gaps, return_counts=True)
-            self._gaps.append((self.rows + before, counts))
+            self._skipped.append((self.rows + before, counts))
         if split is not None and self.splits is not None:
             self.add_survey(Survey(self.name, split.rows, chunk.table.schema, chunk.tallies, self.is_untyped))
             self.splits.append(split)
@@ -87,21 +87,21 @@ class Input:
         check_names(new.schema.names, new.name)
         self.surveys.append(new)
 
-    def remember(self, memory: "Memory", topic: str) -> None:
+    def remember(self, cache: "FactCache", cache_key: str) -> None:
         """The schemas go apart from the rest, since thousands of files can share them."""
         schemas = [base64.b64encode(s.schema.remove_metadata().serialize()).decode() for s in self.surveys]
         counts = [[survey.rows, survey.tallies, survey.untyped] for survey in self.surveys]
-        memory.remember(self, f"schemas {topic}", " ".join(schemas))
-        memory.remember(self, f"survey {topic}", [counts, list(self.index), self.is_scores])
+        cache.remember(self, f"schemas {cache_key}", " ".join(schemas))
+        cache.remember(self, f"survey {cache_key}", [counts, list(self.index), self.is_scores])
         if self.passed_over or self.remarks or self.row_numbers != RowNumbers():
-            memory.remember(self, f"details {topic}", [self.passed_over, self.remarks, self.row_numbers])
+            cache.remember(self, f"details {cache_key}", [self.passed_over, self.remarks, self.row_numbers])
 
-    def recall(self, memory: "Memory", topic: str) -> bool:
-        schemas, saved = memory.recall(self, f"schemas {topic}"), memory.recall(self, f"survey {topic}")
+    def recall(self, cache: "FactCache", cache_key: str) -> bool:
+        schemas, saved = cache.recall(self, f"schemas {cache_key}"), cache.recall(self, f"survey {cache_key}")
         if schemas is None or saved is None:
             return False
         counts, self.index, self.is_scores = saved
-        if details := memory.recall(self, f"details {topic}"):
+        if details := cache.recall(self, f"details {cache_key}"):
             self.passed_over, self.remarks = Counter(details[0]), tuple(details[1])
             self.row_numbers = RowNumbers(*details[2])
         for schema, (rows, tallies, untyped) in zip(_schemas(schemas), counts, strict=True):
@@ -109,12 +109,12 @@ class Input:
         return True
 
 
-class Memory(Protocol):
+class FactCache(Protocol):
     """Remembers facts about files, as JSON, for as long as the files stay unchanged."""
 
-    def recall(self, item: Input, topic: str) -> Any: ...
+    def recall(self, item: Input, cache_key: str) -> Any: ...
 
-    def remember(self, item: Input, topic: str, facts: Any) -> None: ...
+    def remember(self, item: Input, cache_key: str, facts: object) -> None: ...
 
 
 @lru_cache(maxsize=2)

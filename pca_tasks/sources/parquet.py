@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pca_tasks.errors import PCAError
-from pca_tasks.sources.files import File
-from pca_tasks.sources.location import Location
 from pca_tasks.sources.splits import BATCH_BYTES, present, size_of
+from pca_tasks.storage.files import File
+from pca_tasks.storage.location import Location
 
 OUR_MARK = b"prefect-pca"  # in the metadata of every file we write
 SMALL_FILE_BYTES = 1 << 20  # opening one costs as much as decoding it

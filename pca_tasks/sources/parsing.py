@@ -8,15 +8,14 @@ import pyarrow as pa
 
 from pca_tasks.errors import PCAError
 from pca_tasks.settings import Settings
-from pca_tasks.sources.chunks import Chunk, typed_chunk
-from pca_tasks.sources.files import File, refuse_binary, refuse_unreadable
+from pca_tasks.sources.chunks import Chunk, stream_tables, typed_chunk
 from pca_tasks.sources.numbers import Notation
 from pca_tasks.sources.parquet import whole_file_batches
-from pca_tasks.sources.streams import stream_tables
 from pca_tasks.sources.text.delimited import delimited_chunks
 from pca_tasks.sources.text.jsonl import json_chunks
 from pca_tasks.sources.text.lines import Lines
 from pca_tasks.sources.text.workbook import sheet_lines
+from pca_tasks.storage.files import File, refuse_binary, refuse_unreadable
 
 _SIGNATURE_BYTES = 512
 

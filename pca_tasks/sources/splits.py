@@ -1,9 +1,9 @@
 """Splits, their place in the source, and the batches they yield."""
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,9 @@ class Split(Protocol):
 
 @dataclass(frozen=True)
 class TableSplit:
-    table: pa.Table
+    """Rows that are in memory as Arrow."""
+
+    table: pa.Table | pa.RecordBatch
 
     @property
     def rows(self) -> int:
@@ -44,11 +46,22 @@ class TableSplit:
         if held != list(names):
             table = table.select(present(names, held))
         for start in range(0, self.rows, batch_rows):
-            batches = (table if self.rows <= batch_rows else table.slice(start, batch_rows)).to_batches()
-            yield batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+            if self.rows <= batch_rows:
+                yield _as_one_batch(table)
+            else:
+                yield _as_one_batch(table.slice(start, batch_rows))
 
     def unsized_bytes(self, names: Sequence[str]) -> int:
         return 0  # they are in memory already
+
+
+def _as_one_batch(rows: pa.Table | pa.RecordBatch) -> pa.RecordBatch:
+    if isinstance(rows, pa.RecordBatch):
+        return rows
+    batches = rows.to_batches()
+    if len(batches) == 1:
+        return batches[0]
+    return pa.concat_batches(batches)
 
 
 def size_of(data: pa.RecordBatch | pa.Table) -> int:
@@ -65,14 +78,11 @@ def present(names: Sequence[str], held: Sequence[str]) -> list[str]:
     return [name for name in names if name in known] or list(held[:1])
 
 
-class Gaps(NamedTuple):
+class SkippedRows(NamedTuple):
     """Rows of a file that hold no data, and so are no rows of the run, yet count in the others' numbers."""
 
     before: Array  # ascending: each row of data that has such rows just before it
     totals: Array  # how many lie before it in all
-
-    def file_rows(self, rows: Array) -> Array:
-        return rows + np.append(0, self.totals)[np.searchsorted(self.before, rows, side="right")]
 
 
 @dataclass(frozen=True)
@@ -84,7 +94,18 @@ class Origin:
     partition: Mapping[str, str | None] = field(default_factory=dict)
     spelling: Mapping[str, str] = field(default_factory=dict)  # the source's names → this input's
     marks: Mapping[str, Mark] = field(default_factory=dict)  # for numbers that are still text
-    gaps: Gaps | None = field(default=None, compare=False)
+    skipped: SkippedRows | None = field(default=None, compare=False)
+
+    def spelt(self, names: Iterable[str]) -> list[str]:
+        """The source's names as this input spells them."""
+        return [self.spelling.get(name, name) for name in names]
+
+    def file_rows(self, rows: Array) -> Array:
+        """The numbers that rows of data have in the file, where skipped rows count too."""
+        if self.skipped is None:
+            return rows
+        totals = np.append(0, self.skipped.totals)
+        return rows + totals[np.searchsorted(self.skipped.before, rows, side="right")]
 
     @property
     def salt(self) -> int:
@@ -92,14 +113,35 @@ class Origin:
         return zlib.crc32(repr((self.name.rpartition("/")[2], dict(self.partition))).encode())
 
 
-class Span(NamedTuple):
+class Piece(NamedTuple):
+    """A split, and its place in the source."""
+
+    split: Split
     origin: Origin
     first_row: int  # within the input
-    rows: int
 
+    @property
+    def rows(self) -> int:
+        return self.split.rows
 
-def _numbers(span: Span) -> Array:
-    return np.arange(span.first_row, span.first_row + span.rows)
+    def places(self) -> Array:
+        """Of its rows, within the input."""
+        return np.arange(self.first_row, self.first_row + self.rows)
+
+    def unsized_bytes(self, names: Sequence[str]) -> int:
+        return self.split.unsized_bytes(self.origin.spelt(names))
+
+    def batches(self, names: Sequence[str], batch_rows: int) -> Iterator["Batch"]:
+        origin, row = self.origin, self.first_row
+        our_names = {theirs: ours for ours, theirs in origin.spelling.items()}
+        if our_names:
+            origin = replace(origin, spelling={})  # a batch has the source's names
+        for data in self.split.read(self.origin.spelt(names), batch_rows):
+            if our_names:
+                data = data.rename_columns([our_names.get(name, name) for name in data.schema.names])
+            if data.num_rows:
+                yield Batch.of(data, origin, row)
+                row += data.num_rows
 
 
 @dataclass(frozen=True)
@@ -107,33 +149,36 @@ class Batch:
     """Consecutive rows of a source, from one input or from several small ones of one schema."""
 
     data: pa.RecordBatch
-    spans: tuple[Span, ...]
+    pieces: tuple[Piece, ...]  # that it is made of
+
+    @classmethod
+    def of(cls, data: pa.RecordBatch, origin: Origin, first_row: int) -> Self:
+        """For rows of one input."""
+        return cls(data, (Piece(TableSplit(data), origin, first_row),))
 
     def __len__(self) -> int:
         return self.data.num_rows
 
     @property
     def origin(self) -> Origin:
-        return self.spans[0].origin
+        return self.pieces[0].origin
 
     @property
     def position(self) -> int:
         """Rows of the source before the batch."""
-        return self.origin.start + self.spans[0].first_row
+        return self.origin.start + self.pieces[0].first_row
 
     def sampling_keys(self) -> Array:
         """For each row, a number that depends only on its input and its place there."""
-        return np.concatenate([_numbers(span) + span.origin.salt for span in self.spans])
+        return np.concatenate([piece.places() + piece.origin.salt for piece in self.pieces])
 
     def row_numbers(self) -> Array:
         """Each row's number within its file, where empty rows count too."""
-        numbers = [(_numbers(span), span.origin.gaps) for span in self.spans]
-        return np.concatenate([rows if gaps is None else gaps.file_rows(rows) for rows, gaps in numbers])
+        return np.concatenate([piece.origin.file_rows(piece.places()) for piece in self.pieces])
 
-    def by_span(self, values: Sequence[str | None], rows: Array | slice = slice(None)) -> pa.Array:
-        """A column, or some rows of it, that has one value for each span."""
-        which = np.repeat(np.arange(len(values), dtype=np.int32), [span.rows for span in self.spans])
-        return pa.array(values, pa.string()).take(which[rows])
+    def file_names(self, rows: Array) -> pa.Array:
+        """The name of the input of each of these rows."""
+        return self._by_piece([piece.origin.name for piece in self.pieces], rows)
 
     def unpacked(self, names: Sequence[str]) -> Array | None:
         """These columns as a matrix, if the source is an array."""
@@ -150,8 +195,8 @@ class Batch:
             return self.data.column(position)
         if (matrix := self.unpacked([name])) is not None:
             return pa.array(matrix[:, 0])
-        values = [span.origin.partition.get(name) for span in self.spans]
-        return pa.nulls(len(self)) if all(value is None for value in values) else self.by_span(values)
+        values = [piece.origin.partition.get(name) for piece in self.pieces]
+        return pa.nulls(len(self)) if all(value is None for value in values) else self._by_piece(values, slice(None))
 
     def conformed(self, wanted: pa.Field, rows: pa.Array | None = None) -> pa.Array:
         """The column, or some rows of it, in the type that the whole source shares."""
@@ -168,24 +213,7 @@ class Batch:
                 f"files' {wanted.type} without loss. Give it one type, or list it in exclude."
             ) from None
 
-
-@dataclass(frozen=True)
-class Piece:
-    """A split, and its place in the source."""
-
-    split: Split
-    origin: Origin
-    first_row: int
-
-    def unsized_bytes(self, names: Sequence[str]) -> int:
-        return self.split.unsized_bytes([self.origin.spelling.get(name, name) for name in names])
-
-    def batches(self, names: Sequence[str], batch_rows: int) -> Iterator[Batch]:
-        spelling, row = self.origin.spelling, self.first_row
-        ours = {theirs: name for name, theirs in spelling.items()}
-        for data in self.split.read([spelling.get(name, name) for name in names], batch_rows):
-            if ours:
-                data = data.rename_columns([ours.get(name, name) for name in data.schema.names])
-            if data.num_rows:
-                yield Batch(data, (Span(self.origin, row, data.num_rows),))
-                row += data.num_rows
+    def _by_piece(self, values: Sequence[str | None], rows: Array | slice) -> pa.Array:
+        """Some rows of a column that has one value for each piece."""
+        which = np.repeat(np.arange(len(values), dtype=np.int32), [piece.rows for piece in self.pieces])
+        return pa.array(values, pa.string()).take(which[rows])

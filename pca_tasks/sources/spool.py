@@ -15,9 +15,9 @@ from typing import IO
 import pyarrow as pa
 
 from pca_tasks.errors import PCAError
-from pca_tasks.sources.location import Location
-from pca_tasks.sources.owner import new_mark
 from pca_tasks.sources.splits import Split, TableSplit, size_of
+from pca_tasks.storage.location import Location
+from pca_tasks.storage.owner import new_mark
 
 MEMORY_BYTES = 384 << 20
 

@@ -1,9 +1,9 @@
 """Tables and arrays that are already in memory."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +13,18 @@ from pca_tasks.sources.columns import check_names
 from pca_tasks.sources.numbers import Notation, Tally, is_text
 from pca_tasks.sources.splits import PACKED
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+Cells: TypeAlias = "np.ndarray | pa.Array | pa.ChunkedArray"
+
 
 @dataclass(frozen=True)
 class Frame:
     """Named columns in memory. NumPy ones become Arrow a batch at a time, so no table is copied."""
 
-    columns: Mapping[str, Any]  # NumPy or Arrow arrays
+    columns: Mapping[str, Cells]
     start: int
     rows: int
     index: tuple[str, ...] = ()  # columns that came from a pandas index
@@ -82,21 +88,26 @@ def arrow_array(values: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
+def is_instance(value: object, module: str, name: str) -> bool:
     """isinstance, without importing a library that the caller has not."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def as_frame(source: Any) -> Frame | None:
-    """A pandas, Polars or Arrow table as a Frame; None for anything else."""
-    if is_instance(source, "pandas", "DataFrame"):
-        return _from_pandas(source)
-    if is_instance(source, "polars", "DataFrame"):
-        source = source.to_arrow()
+def is_table(source: object) -> bool:
+    """Whether it is a pandas, Polars or Arrow table."""
     if isinstance(source, pa.Table | pa.RecordBatch):
-        check_names(source.schema.names, "The table")
-        return Frame(dict(zip(source.schema.names, source.columns, strict=True)), 0, source.num_rows)
-    return None
+        return True
+    return is_instance(source, "pandas", "DataFrame") or is_instance(source, "polars", "DataFrame")
+
+
+def as_frame(table: Any) -> Frame:
+    """For anything that `is_table` accepts."""
+    if is_instance(table, "pandas", "DataFrame"):
+        return _from_pandas(table)
+    if is_instance(table, "polars", "DataFrame"):
+        table = table.to_arrow()
+    check_names(table.schema.names, "The table")
+    return Frame(dict(zip(table.schema.names, table.columns, strict=True)), 0, table.num_rows)
 
 
 def as_matrix(source: Any) -> np.ndarray:
@@ -112,7 +123,7 @@ def as_matrix(source: Any) -> np.ndarray:
     return array
 
 
-def array_of_cells(cells: Any) -> pa.Array:
+def array_of_cells(cells: Collection[object]) -> pa.Array:
     """Python values as one Arrow column; as text where their types are mixed."""
     try:
         return pa.array(cells, from_pandas=True)
@@ -127,7 +138,7 @@ def array_of_cells(cells: Any) -> pa.Array:
     return pa.array([None if gone else str(cell) for cell, gone in zip(cells, absent, strict=True)], pa.string())
 
 
-def _vector_or_none(cell: Any) -> Any:
+def _vector_or_none(cell: object) -> np.ndarray | None:
     try:
         vector = np.asarray(cell, np.float64)
     except (TypeError, ValueError):
@@ -135,21 +146,21 @@ def _vector_or_none(cell: Any) -> Any:
     return vector if vector.ndim == 1 else None
 
 
-def _is_plain(dtype: Any) -> bool:
+def _is_plain(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "fiu" and dtype.isnative and dtype.itemsize <= 8
 
 
-def _from_pandas(frame: Any) -> Frame:
+def _from_pandas(frame: "pd.DataFrame") -> Frame:
     import pandas as pd
 
-    def column(values: Any) -> Any:
+    def column(values: "pd.Series | pd.Index") -> Cells:
         if isinstance(values.dtype, pd.SparseDtype):
             values = values.sparse.to_dense()
         return values.to_numpy() if _is_plain(values.dtype) else array_of_cells(values)
 
     names = [str(name) for name in frame.columns]
     check_names(names, "The DataFrame")
-    index: dict[str, Any] = {}
+    index: dict[str, Cells] = {}
     if frame.index.names != [None] or not frame.index.equals(pd.RangeIndex(len(frame))):
         for level, name in enumerate(frame.index.names):
             name = "index" if name is None else str(name)

@@ -1,12 +1,12 @@
 """How the pieces of a source are grouped into units of work, and their rows into batches."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from pca_tasks.executors import Executor
-from pca_tasks.sources.splits import BATCH_BYTES, Batch, Piece, TableSplit, size_of
+from pca_tasks.sources.splits import BATCH_BYTES, Batch, Piece, size_of
 
 _MIN_UNIT_CELLS, _MAX_UNIT_CELLS = 1_000_000, 16_000_000
 _SHARED_UNIT_CELLS = 4_000_000
@@ -36,7 +36,7 @@ class Unit:
 
     @property
     def rows(self) -> int:
-        return sum(piece.split.rows for piece in self.pieces)
+        return sum(piece.rows for piece in self.pieces)
 
     def __iter__(self) -> Iterator[Batch]:
         """Its batches. Short ones are joined, since each costs as much to handle as a long one."""
@@ -58,13 +58,13 @@ class Unit:
 
 
 def units(
-    pieces: Sequence[Piece], reading: Reading, executor: Executor, *, per_input: bool = False, small: bool = False
+    pieces: Sequence[Piece], reading: Reading, executor: Executor, *, per_input: bool, small: bool
 ) -> Iterator[Unit]:
     """Group small pieces, and share out those too big for one thread, so that every worker has work.
 
     With `per_input` no unit spans two inputs. `small` is for results that grow with the rows.
     """
-    total = sum(piece.split.rows for piece in pieces)
+    total = sum(piece.rows for piece in pieces)
     cells = min(max(total * reading.width // (8 * executor.workers), _MIN_UNIT_CELLS), _MAX_UNIT_CELLS)
     most_rows = max(cells // reading.width, reading.batch_rows)
     too_big = total
@@ -78,16 +78,16 @@ def units(
         rows = size = 0
         for piece in pieces:
             piece_size = piece.unsized_bytes(reading.names) if small else 0
-            is_full = rows + piece.split.rows > most_rows or size + piece_size > BATCH_BYTES
-            is_shared = piece.split.rows > too_big or (piece_size > 2 * BATCH_BYTES and executor.shares_memory)
-            if group and (is_full or is_shared or (per_input and piece.origin != group[0].origin)):
+            is_full = rows + piece.rows > most_rows or size + piece_size > BATCH_BYTES
+            is_shared = piece.rows > too_big or (piece_size > 2 * BATCH_BYTES and executor.shares_memory)
+            if group and (is_full or is_shared or (per_input and piece.origin.name != group[0].origin.name)):
                 yield group
                 group, rows, size = [], 0, 0
             if is_shared:
                 yield from _shared(piece, reading)
             else:
                 group.append(piece)
-                rows += piece.split.rows
+                rows += piece.rows
                 size += piece_size
         if group:
             yield group
@@ -102,15 +102,15 @@ def _can_follow(last: Batch, batch: Batch) -> bool:
 
 def _joined(batches: list[Batch]) -> Batch:
     data = batches[0].data if len(batches) == 1 else pa.concat_batches([batch.data for batch in batches])
-    return Batch(data, tuple(span for batch in batches for span in batch.spans))
+    return Batch(data, tuple(piece for batch in batches for piece in batch.pieces))
 
 
 def _shared(piece: Piece, reading: Reading) -> Iterator[list[Piece]]:
     """Decode here, in order, and hand the batches to the workers."""
     group: list[Piece] = []
-    origin, size = replace(piece.origin, spelling={}), 0
+    size = 0
     for batch in piece.batches(reading.names, reading.batch_rows):
-        group.append(Piece(TableSplit(pa.Table.from_batches([batch.data])), origin, batch.spans[0].first_row))
+        group += batch.pieces
         size += size_of(batch.data)
         if (len(group) + 1) * reading.batch_rows * reading.width > _SHARED_UNIT_CELLS or size > 0.9 * BATCH_BYTES:
             yield group

@@ -1,0 +1,133 @@
+"""Binds the user's contract to a source, with a pass for the rules that need whole columns or only warn."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from pca_tasks.contract.given import Contract, StoredContract
+from pca_tasks.core import Array
+from pca_tasks.engine.job import Job
+from pca_tasks.engine.scan import Accumulator, Unchecked, scan
+from pca_tasks.errors import count
+from pca_tasks.features.verdict import Failure, Verdict
+from pca_tasks.sources.dataset import Dataset
+from pca_tasks.sources.missing import MissingValues
+from pca_tasks.sources.splits import Batch
+
+if TYPE_CHECKING:
+    from pca_tasks.contract.binding import Binding
+    from pca_tasks.contract.rules import Rules
+
+_MOST_WARNINGS = 10
+
+
+@dataclass(frozen=True)
+class BoundContract:
+    """What a contract says of one source before its batches are checked."""
+
+    stored: StoredContract | None = None  # the form that the model keeps
+    rules: "Rules | None" = None
+    failed_rows: dict[Failure, Array] = field(default_factory=dict)  # positions, by the rules on whole columns
+    as_text: Sequence[str] = ()
+    dropped: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+
+def bind_contract(job: Job, dataset: Dataset, contract: Contract, stored: StoredContract | None) -> BoundContract:
+    if contract.schema is None:
+        return BoundContract()
+    from pca_tasks.contract.binding import bind
+
+    dataset.require_cells(contract.needs().among(dataset.columns))
+    missing = MissingValues.of(job.settings.na_values)
+    # Code has no fingerprint, so stored moments are keyed by its verdict instead.
+    binding = bind(contract.schema, dataset, missing, stream_code=not job.settings.incremental)
+    rules, passes = binding.rules, _ContractPasses(job, dataset, binding)
+    notes = [*rules.notes, *passes.warnings()]
+    return BoundContract(stored, rules, passes.failed_rows(rules), rules.as_text, rules.shape.dropped, notes)
+
+
+class _TypedBatch(NamedTuple):
+    position: int
+    columns: pa.Table
+    unfit: Verdict  # the cells that are not of their type
+
+
+@dataclass(frozen=True)
+class _TypedColumns(Accumulator[Batch, list[_TypedBatch]]):
+    label = "Checking whole columns"
+
+    rules: "Rules"
+    names: tuple[str, ...]
+
+    def take(self, rows: Batch) -> list[_TypedBatch]:
+        return [_TypedBatch(rows.position, *self.rules.typed(rows, self.names))]
+
+
+@dataclass(frozen=True)
+class _FailureCounts(Accumulator[Batch, Counter[Failure]]):
+    label = "Checking for warnings"
+
+    rules: "Rules"
+
+    def take(self, rows: Batch) -> Counter[Failure]:
+        verdict: Verdict = {}
+        self.rules.judge(rows, verdict, {})
+        return Counter({failure: int(failing.sum()) for failure, failing in verdict.items()})
+
+
+@dataclass(frozen=True)
+class _ContractPasses:
+    job: Job
+    dataset: Dataset
+    binding: "Binding"
+
+    def failed_rows(self, rules: "Rules") -> dict[Failure, Array]:
+        """For each rule on whole columns, the positions of the rows that fail it."""
+        from pca_tasks.contract.table import Table
+
+        if not rules.whole:
+            return {}
+        binding, rows = self.binding, self.dataset.rows
+        names = rules.whole.names(rules.shape)
+        to_read = tuple(name for name in names if name not in binding.originals)
+        batches: list[_TypedBatch] = []
+        columns = pa.table({})
+        if to_read:
+            batches = scan(self.job, self.dataset, self._reading(to_read), _TypedColumns(rules, to_read))
+            columns = pa.concat_tables([batch.columns for batch in batches], promote_options="permissive")
+
+        def read(name: str, unfit: Verdict) -> pa.ChunkedArray:
+            for batch in batches:
+                for failure, failing in batch.unfit.items():
+                    if failure.column == name:
+                        of_all_rows = unfit.setdefault(failure, np.zeros(rows, bool))
+                        of_all_rows[batch.position : batch.position + len(failing)] = failing
+            return columns[name]
+
+        return rules.judge_whole(Table(rules.shape, names, 0, rows, read, binding.originals, binding.own_index))
+
+    def warnings(self) -> list[str]:
+        """A note for each check with raise_warning that some row fails."""
+        rules = self.binding.warnings
+        counts = Counter({failure: len(rows) for failure, rows in self.failed_rows(rules).items()})
+        if rules.streamed:
+            counts += scan(self.job, self.dataset, self._reading(rules.streamed_names), _FailureCounts(rules))
+        notes = [
+            f"The contract warns that {failure} in {count(rows, 'row')}."
+            for failure, rows in counts.most_common()
+            # The rules that reject have already counted the cells that are not of their type.
+            if failure.problem.startswith(("fails ", "the row fails "))
+        ]
+        if len(notes) > _MOST_WARNINGS:
+            notes[_MOST_WARNINGS:] = [f"It has {count(len(notes) - _MOST_WARNINGS, 'more warning')}."]
+        return notes
+
+    def _reading(self, names: Sequence[str]) -> Unchecked:
+        columns = [self.dataset.columns[name] for name in names]
+        texts = [column.name for column in columns if column.has_text and not column.holds_numbers]
+        return Unchecked(names, {*self.binding.rules.as_text, *texts})

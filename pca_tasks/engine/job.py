@@ -1,0 +1,111 @@
+"""What one run is asked to do: its settings, date, output and executor, resolved once."""
+
+import datetime as dt
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from pca_tasks.errors import PCAError
+from pca_tasks.executors import Executor
+from pca_tasks.executors.cores import granted_cores
+from pca_tasks.executors.threads import Threads
+from pca_tasks.settings import Settings
+from pca_tasks.storage.location import Location, Place
+
+Date = dt.date | str | None
+
+_DATED_OPTIONS = ("scores_path", "align_to", "contract")
+
+_open_cluster: ContextVar[Executor | None] = ContextVar("open_cluster", default=None)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Every step takes one. `run` and the flows make it once, and a task that is called by itself adds its options."""
+
+    settings: Settings  # with {date} filled in
+    date: dt.date
+    output: Location | None
+    id: str  # tells one job's data from another's, also after Prefect has pickled it
+
+    @classmethod
+    def resolve(cls, settings: Settings, *, output: Place | None = None, date: Date = None) -> Self:
+        day = run_date(date, settings.timezone)
+        job = cls(_dated_settings(settings, day), day, None, uuid.uuid4().hex)
+        return job.with_output(output)
+
+    def with_output(self, output: Place | None) -> Self:
+        if output is None:
+            return replace(self, output=None)
+        return replace(self, output=self.locate(output))
+
+    def with_options(self, options: Mapping[str, object]) -> Self:
+        if not options:
+            return self
+        return replace(self, settings=_dated_settings(self.settings.replace(options), self.date))
+
+    def for_scoring(self) -> Self:
+        """Less the options that a model fixes."""
+        return replace(self, settings=self.settings.for_scoring())
+
+    def dated(self, source: object) -> object:
+        """A location, or a list of them, with {date} filled in. Anything else is left as it is."""
+        return _dated(source, self.date)
+
+    def locate(self, place: object) -> Location:
+        return Location.of(self.dated(place))
+
+    @property
+    def is_backfill(self) -> bool:
+        return self.date < run_date(None, self.settings.timezone)
+
+    @contextmanager
+    def executor(self) -> Iterator[Executor]:
+        """Nested uses share one cluster, so that a run starts or joins it once."""
+        workers = self.settings.workers or granted_cores()
+        if self.settings.executor == "threads":
+            yield Threads(workers)
+        elif (shared := _open_cluster.get()) is not None:
+            yield shared
+        else:
+            from pca_tasks.executors.dask import cluster
+
+            with cluster(self.settings.dask_address, workers) as executor:
+                token = _open_cluster.set(executor)
+                try:
+                    yield executor
+                finally:
+                    _open_cluster.reset(token)
+
+
+def run_date(date: Date, timezone: str) -> dt.date:
+    """The given date; a moment's date in the zone; or today there."""
+    if date is None:
+        date = dt.datetime.now(dt.UTC)
+    if isinstance(date, dt.datetime):
+        if date.tzinfo:
+            date = date.astimezone(ZoneInfo(timezone))
+        return date.date()
+    if isinstance(date, dt.date):
+        return date
+    try:
+        return dt.date.fromisoformat(date)
+    except (ValueError, TypeError):
+        raise PCAError(f"date must be a day such as 2027-01-31, not {date!r}.") from None
+
+
+def _dated(where: object, date: dt.date) -> object:
+    if isinstance(where, str | os.PathLike):
+        return os.fspath(where).replace("{date}", date.isoformat())
+    if isinstance(where, list | tuple) and where and isinstance(where[0], str | os.PathLike):
+        return [_dated(item, date) for item in where]
+    return where
+
+
+def _dated_settings(settings: Settings, date: dt.date) -> Settings:
+    return settings.model_copy(update={name: _dated(getattr(settings, name), date) for name in _DATED_OPTIONS})

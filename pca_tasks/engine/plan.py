@@ -1,0 +1,111 @@
+"""How a job's source will be read and checked."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from pca_tasks.contract.checker import Checked, Checker
+from pca_tasks.contract.given import Contract, StoredContract
+from pca_tasks.engine.binding import BoundContract, bind_contract
+from pca_tasks.engine.cache import Cache, open_cache
+from pca_tasks.engine.job import Job
+from pca_tasks.engine.scan import Accumulator, Result, scan
+from pca_tasks.features.layout import Layout
+from pca_tasks.features.roles import Roles, fit_roles, scoring_roles
+from pca_tasks.settings import Settings
+from pca_tasks.sources.dataset import Dataset
+from pca_tasks.sources.exclusion import Exclusion, Needs
+from pca_tasks.sources.opening import Opener
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An opened source, with its contract and the role of each column. No row of it has been checked yet."""
+
+    job: Job
+    dataset: Dataset
+    contract: BoundContract
+    roles: Roles
+    cache: Cache | None = None  # of an incremental fit
+
+    def __post_init__(self) -> None:
+        self.dataset.require_cells([*self.checker.names, *(field.name for field in self.roles.rejected_columns)])
+
+    @property
+    def settings(self) -> Settings:
+        return self.job.settings
+
+    @property
+    def layout(self) -> Layout:
+        return self.roles.layout
+
+    @cached_property
+    def checker(self) -> Checker:
+        contract = self.contract
+        # A text column may have had a stretch that looked like numbers. It must come out as it was written.
+        texts = {name for name, column in self.dataset.columns.items() if column.has_text}
+        texts -= {column.name for column in self.layout.columns if column.levels is None}
+        texts -= set(self.roles.excluded)
+        as_text = frozenset({*contract.as_text, *texts})
+        return Checker(self.layout, self.roles.weights, contract.rules, contract.failed_rows, as_text)
+
+    def scan(self, accumulator: Accumulator[Checked, Result]) -> Result:
+        """A pass with this plan's checks."""
+        return scan(self.job, self.dataset, self.checker, accumulator)
+
+    def with_job(self, job: Job) -> Self:
+        """For a later step, whose job has that step's options too."""
+        if job is self.job:
+            return self
+        return replace(self, job=job)
+
+    def with_levels(self, levels: Mapping[str, Sequence[str]]) -> Self:
+        if not levels:
+            return self
+        return replace(self, roles=replace(self.roles, layout=self.layout.with_levels(levels)))
+
+    def without_columns(self, empty: Collection[str]) -> Self:
+        """The plan of a fit again, once it is known that these columns have no values."""
+        return replace(self, roles=_fit_roles(self.job, self.dataset, self.contract, empty))
+
+
+def plan_fit(source: object, job: Job) -> Plan:
+    contract = Contract.load(job.settings.contract)
+    cache = open_cache(job)
+    dataset = open_dataset(source, job, Exclusion(job.settings.exclude or (), needs=contract.needs()), cache)
+    if cache:
+        cache.forget_files_other_than(dataset.files)
+    bound = bind_contract(job, dataset, contract, contract.stored())
+    return Plan(job, dataset, bound, _fit_roles(job, dataset, bound, ()), cache)
+
+
+def plan_scoring(
+    source: object, job: Job, layout: Layout, excluded: Sequence[str], stored: StoredContract | None
+) -> Plan:
+    """For a model with this layout, and these excluded columns and contract. The source may be open already."""
+    if layout.na_values:
+        both = dict.fromkeys([*layout.na_values, *(job.settings.na_values or ())])
+        job = job.with_options({"na_values": list(both)})
+    settings = job.settings
+    contract = Contract.load(settings.contract, stored)
+    needs = contract.needs() | Needs(tuple(layout.names))
+    exclusion = Exclusion(settings.exclude or (), excluded, settings.keep or (), needs)
+    if isinstance(source, Dataset):
+        dataset = source
+    else:
+        dataset = open_dataset(source, job, exclusion)
+    bound = bind_contract(job, dataset, contract, stored)
+    roles = scoring_roles(dataset, settings, layout, exclusion=exclusion, as_text=bound.as_text, dropped=bound.dropped)
+    return Plan(job, dataset, bound, roles)
+
+
+def open_dataset(source: object, job: Job, exclusion: Exclusion, cache: Cache | None = None) -> Dataset:
+    until = None
+    if job.is_backfill:
+        until = job.date
+    return Dataset(job.dated(source), Opener(job.settings, exclusion, cache=cache, output=job.output, until=until))
+
+
+def _fit_roles(job: Job, dataset: Dataset, contract: BoundContract, empty: Collection[str]) -> Roles:
+    return fit_roles(dataset, job.settings, as_text=contract.as_text, dropped=contract.dropped, empty=empty)

@@ -1,0 +1,1 @@
+"""Which columns are analysed, and how their cells become a matrix of features."""

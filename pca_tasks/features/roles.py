@@ -1,0 +1,258 @@
+"""Gives each column its role, and the reason for it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pca_tasks.errors import PCAError, quoted
+from pca_tasks.features.counters import counting_columns
+from pca_tasks.features.layout import Analysed, Layout, floats_of
+from pca_tasks.features.transforms import transforms_of
+from pca_tasks.settings import Settings
+from pca_tasks.sources import MAX_COLUMNS
+from pca_tasks.sources.columns import Column, is_list, match_names, select_columns
+from pca_tasks.sources.dataset import Dataset
+from pca_tasks.sources.exclusion import Exclusion
+from pca_tasks.sources.identifiers import are_whole, could_be_dates, is_named_like_a_date, is_named_like_an_id
+from pca_tasks.sources.numbers import is_number
+
+
+@dataclass(frozen=True)
+class Roles:
+    layout: Layout
+    weights: str | None
+    carried: tuple[pa.Field, ...]
+    rejected_columns: tuple[pa.Field, ...]  # what a rejected row keeps: all that are not excluded
+    excluded: tuple[str, ...]
+    reasons: dict[str, str]  # for each column that is not analysed, why
+    is_inferred: bool = False  # no one named the features
+
+
+def fit_roles(
+    dataset: Dataset, settings: Settings, *, as_text: Collection[str], dropped: Collection[str], empty: Collection[str]
+) -> Roles:
+    """Roles for a fit. The contract calls `as_text` text and filters `dropped` out; `empty` has no values."""
+    columns = dataset.columns
+    excluded = {*select_columns(settings.exclude, columns, "exclude"), *dropped}
+    kept = None if settings.keep is None else select_columns(settings.keep, columns, "keep")
+    categorical = select_columns(settings.categorical, columns, "categorical")
+    weights = select_columns([settings.weights] if settings.weights else None, columns, "weights")
+    if len(weights) > 1:
+        raise PCAError(f"weights must name one column, but matches {quoted(weights)}.")
+    named = select_columns(settings.features, columns, "features")
+
+    reasons = {}
+    for name, column in columns.items():
+        if name in excluded:
+            if any(asked.get(name) for asked in (named, categorical, weights, kept or {})):
+                raise PCAError(f"Column {name!r} is both asked for and excluded. Choose one.")
+            reasons[name] = "excluded"
+        elif name in categorical or named.get(name):
+            if column.is_empty or name in empty:
+                raise _no_values(name, dataset)
+        elif name in weights:
+            reasons[name] = "row weights"
+        elif settings.features is not None and name not in named:
+            reasons[name] = "not in features"
+        elif name not in named and kept is not None and name in kept:
+            reasons[name] = "in keep"
+        elif name in empty or column.is_empty:
+            reasons[name] = "no values"
+        elif name in as_text:
+            reasons[name] = "text, by the contract"
+        elif reason := _why_not_a_feature(column, dataset, by_glob=name in named):
+            reasons[name] = reason
+    unnamed = [columns[name] for name in columns if not any(name in given for given in (reasons, named, categorical))]
+    reasons |= dict.fromkeys(counting_columns(dataset, unnamed), "counts the rows")
+    reasons = {name: reasons[name] for name in columns if name in reasons}
+
+    chosen = [name for name in dict.fromkeys([*named, *columns]) if name not in reasons]
+    if not chosen:
+        found = ", ".join(f"{name!r} ({reason})" for name, reason in list(reasons.items())[:5])
+        file = dataset.inputs[0].file
+        hint = (
+            "Set sheet, if the data is on another." if file and file.format == "workbook" else "Name some in features."
+        )
+        raise PCAError(f"{dataset.name} has no numeric column to analyse. It has {found}. {hint}")
+    _require_everywhere([*chosen, *weights], dataset)
+    analysed = tuple(
+        Analysed(name, levels=()) if name in categorical else _as_feature(columns[name], dataset) for name in chosen
+    )
+    layout = _with_gaps_as(settings, Layout(analysed, transforms_of(settings)))
+    if settings.features is None:
+        _refuse_long_table(layout, reasons, dataset)
+    if len(layout.features) > MAX_COLUMNS:
+        raise PCAError(f"{dataset.name} has {len(layout.features):,} features, above the limit of {MAX_COLUMNS:,}.")
+    layout = replace(layout, float32=layout.is_one_vector and columns[chosen[0]].is_float32)
+    roles = _roles(dataset, layout, next(iter(weights), None), kept, excluded, reasons, as_text)
+    return replace(roles, is_inferred=settings.features is None)
+
+
+def scoring_roles(
+    dataset: Dataset,
+    settings: Settings,
+    layout: Layout,
+    *,
+    exclusion: Exclusion,
+    as_text: Collection[str],
+    dropped: Collection[str],
+) -> Roles:
+    """Roles for scoring: the model's features, matched by name. What the fit excluded stays excluded."""
+    columns = dataset.columns
+    layout = layout.renamed(match_features(layout, columns, dataset.name))
+    _require_everywhere(layout.names, dataset)
+    for name in layout.names:
+        _refuse_unclear(columns[name], dataset, "")
+    kept = None if settings.keep is None else select_columns(settings.keep, columns, "keep")
+    select_columns(settings.exclude, columns, "exclude")  # each must match
+    excluded = {*exclusion.among(columns), *dropped}
+    layout = replace(_with_gaps_as(settings, layout), float32=layout.float32 and columns[layout.names[0]].is_float32)
+    if layout.fills_gaps and layout.needs_whole_rows:
+        transforms = " and ".join(layout.transform_options)
+        raise PCAError(f'This model needs whole rows for {transforms}, which rules out missing="mean".')
+    analysed = set(layout.names)
+    reasons = {name: "excluded" if name in excluded else "not in the model" for name in columns if name not in analysed}
+    return _roles(dataset, layout, None, kept, excluded, reasons, as_text)
+
+
+def match_features(layout: Layout, available: Iterable[str], owner: str) -> dict[str, str]:
+    """The column that holds each of a model's features."""
+    found = match_names(layout.names, available)
+    if len(found) < len(layout.names):
+        lost = [name for name in layout.names if name not in found]
+        raise PCAError(f"{owner} lacks {quoted(lost)}, which the model needs.")
+    return found
+
+
+def _roles(
+    dataset: Dataset,
+    layout: Layout,
+    weights: str | None,
+    kept: Collection[str] | None,
+    excluded: Collection[str],
+    reasons: dict[str, str],
+    as_text: Collection[str],
+) -> Roles:
+    not_excluded = tuple(
+        pa.field(name, pa.string() if column.untyped and (name in as_text or not column.types) else column.type)
+        for name, column in dataset.columns.items()
+        if name not in excluded
+    )
+    carried = tuple(field for field in not_excluded if field.name in (reasons if kept is None else kept))
+    return Roles(layout, weights, carried, not_excluded, tuple(n for n in dataset.columns if n in excluded), reasons)
+
+
+def _with_gaps_as(settings: Settings, layout: Layout) -> Layout:
+    """The layout with what the settings say of missing cells. What they leave unset stays."""
+    if settings.missing is not None:
+        layout = replace(layout, fills_gaps=settings.missing == "mean", drops_gaps=settings.missing == "drop")
+    return replace(layout, na_values=tuple(dict.fromkeys([*layout.na_values, *(settings.na_values or ())])))
+
+
+def _refuse_long_table(layout: Layout, reasons: dict[str, str], dataset: Dataset) -> None:
+    """One feature always keeps all of its variance. Beside labels, that is rarely what was meant."""
+    labels = [name for name, reason in reasons.items() if reason not in ("excluded", "in keep", "row weights")]
+    if labels and len(layout.columns) == 1 and layout.all_scalars:
+        raise PCAError(
+            f"{dataset.name} has only one feature, {layout.names[0]!r}, beside {quoted(labels)}. If it is a long "
+            "table, with a row for each tag or sensor, pivot it so that each has a column. To analyse this one "
+            f"column, set features={layout.names[0]!r}."
+        )
+
+
+def _why_not_a_feature(column: Column, dataset: Dataset, *, by_glob: bool) -> str | None:
+    if column.label and not (by_glob and column.holds_numbers):
+        return column.label
+    if column.is_vector:
+        whole = all(pa.types.is_integer(kind.value_type) for kind in column.types)
+        if whole and not by_glob:
+            return "list of whole numbers"
+        return None if _usual_length(column, dataset) else "no values"
+    _refuse_unclear(column, dataset, " If it is no feature, list it in keep or exclude.")
+    if column.holds_numbers:
+        return None if by_glob else _why_only_a_label(column, dataset)
+    partly = [kind for kind in column.types if is_number(kind.value_type if is_list(kind) else kind)]
+    if partly and not column.untyped:
+        other = next(kind for kind in column.types if kind != partly[0])
+        if not column.has_text or is_list(partly[0]):
+            raise PCAError(
+                f"Column {column.name!r} of {dataset.name} is {partly[0]} in some places and {other} in others. "
+                "Give it one type, or list it in keep or exclude."
+            )
+    if column.has_text:
+        tally = column.tally
+        if tally.numbers > tally.words:
+            return "digits with leading zeros, or too many" if tally.is_code else "digits stored as text"
+        return "text"
+    kind = column.type
+    return "boolean" if pa.types.is_boolean(kind) else "date or time" if pa.types.is_temporal(kind) else "not numeric"
+
+
+def _why_only_a_label(column: Column, dataset: Dataset) -> str | None:
+    """A name raises the doubt, and the values must bear it out."""
+    if column.name == "Unnamed: 0":  # where pandas and R write their row labels
+        return "identifier"
+    if is_named_like_an_id(column.name):
+        reason, fits = "identifier", are_whole
+    elif is_named_like_a_date(column.name):
+        reason, fits = "date or time, as a number", could_be_dates
+    else:
+        return None
+    # pandas stores whole numbers as floats once one of them is missing.
+    if all(map(pa.types.is_integer, column.types)) or fits(floats_of(dataset.head([column.name]), column.name)):
+        return reason
+    return None
+
+
+def _refuse_unclear(column: Column, dataset: Dataset, way_out: str) -> None:
+    tally = column.tally
+    if tally.unclear and 2 * tally.unclear + tally.numbers >= tally.words:
+        raise PCAError(
+            f"Column {column.name!r} of {dataset.name} has numbers such as 1,234 or 1.234, where the mark may be for "
+            f'decimals or thousands. Set decimal to "," or ".".{way_out}'
+        )
+    if 2 * tally.symbols > tally.numbers + tally.words:
+        raise PCAError(
+            f"Column {column.name!r} of {dataset.name} has numbers with a unit, a currency or percent sign, "
+            f"brackets or another decimal mark. Save them as plain numbers, or set decimal.{way_out}"
+        )
+
+
+def _require_everywhere(names: Iterable[str], dataset: Dataset) -> None:
+    for name in names:
+        if lacking := dataset.columns[name].absent_from:
+            raise PCAError(
+                f"{lacking} lacks column {name!r}, which other files have. Add it, or leave it out of features."
+            )
+
+
+def _as_feature(column: Column, dataset: Dataset) -> Analysed:
+    _refuse_unclear(column, dataset, "")
+    if column.is_vector:
+        if length := _usual_length(column, dataset):
+            return Analysed(column.name, length)
+        raise _no_values(column.name, dataset)
+    if column.tally.words and not column.tally.numbers:
+        raise PCAError(
+            f"Column {column.name!r} of {dataset.name} holds text, not numbers. "
+            "To analyse it as a category, list it in categorical."
+        )
+    return Analysed(column.name, true_or_false=column.types == [pa.bool_()])
+
+
+def _usual_length(column: Column, dataset: Dataset) -> int | None:
+    if len(column.types) == 1 and pa.types.is_fixed_size_list(column.type) and column.type.list_size:
+        return column.type.list_size
+    for batch in dataset.batches([column.name], reversed(dataset.inputs), 256):
+        vectors = batch.column(column.name)
+        lengths = Counter(filter(None, pc.list_value_length(vectors).to_pylist() if is_list(vectors.type) else ()))
+        if lengths:
+            return lengths.most_common(1)[0][0]
+    return None
+
+
+def _no_values(name: str, dataset: Dataset) -> PCAError:
+    return PCAError(f"Column {name!r} of {dataset.name} has no values, so it cannot be analysed.")

@@ -1,0 +1,37 @@
+"""Scales each row to unit length."""
+
+import numpy as np
+
+from pca_tasks.core import Array
+from pca_tasks.features.transforms.forms import OnnxGraph, SqlRow, Transform, sql_chain
+from pca_tasks.features.verdict import Failure, Verdict, add_failure
+
+_NO_LENGTH = Failure(None, "the row has no length to normalize")
+
+
+class Normalize(Transform):
+    needs_whole_rows = True
+
+    def apply(self, x: Array, verdict: Verdict) -> Array:
+        length = _lengths(x)
+        add_failure(verdict, _NO_LENGTH, (length == 0) | np.isinf(length))
+        if x.flags.writeable:
+            return np.divide(x, length[:, None], out=x)
+        return x / length[:, None]
+
+    def undo(self, x: Array, original: Array | None) -> Array:
+        if original is None:  # scores do not hold the length
+            return x
+        return x * _lengths(original)[:, None]
+
+    def to_sql(self, row: SqlRow) -> SqlRow:
+        squared_length = sql_chain([f"{value} * {value}" for value in row.values], "+")
+        return SqlRow(row.values, [*row.conditions, f"{squared_length} > 0"], squared_length)
+
+    def to_onnx(self, graph: OnnxGraph, x: str) -> str:
+        length = graph.add("Sqrt", graph.row_sums(graph.add("Mul", x, x)))
+        return graph.add("Div", x, length)
+
+
+def _lengths(x: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->i", x, x))

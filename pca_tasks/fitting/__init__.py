@@ -1,0 +1,1 @@
+"""From rows to a summary, and from a summary to a model."""

@@ -1,0 +1,42 @@
+"""A refit beside the model before it: what changed, and whether the data drifted."""
+
+import numpy as np
+
+from pca_tasks.core.basis import similarity, subspace_angle
+from pca_tasks.core.drift import Drift, Evidence, assess
+from pca_tasks.core.fitted import Fitted
+from pca_tasks.fitting.result import Change
+from pca_tasks.fitting.summary import Training
+
+
+def change_since(previous: Fitted, fitted: Fitted) -> Change:
+    before, now = set(previous.features), set(fitted.features)
+    basis = previous.basis_over(fitted.features)
+    return Change(
+        previous_model=previous.id,
+        previous_k=previous.k,
+        similarity=similarity(fitted.basis, basis).tolist(),
+        subspace_angle=subspace_angle(fitted.basis, basis),
+        features_added=[name for name in fitted.features if name not in before],
+        features_removed=[name for name in previous.features if name not in now],
+    )
+
+
+def drift_since(previous: Fitted, training: Training) -> Drift:
+    """From the sample of the new training rows. A feature that is gone counts as a gap, and is not itself judged."""
+    features, is_level, x = training.layout.features, previous.scaler.is_level, training.sample.rows
+    position = {name: i for i, name in enumerate(features)}
+    positions = np.array([position.get(name, -1) for name in previous.features])
+    is_present = positions >= 0
+    if previous.features != features:
+        x = np.where(is_present, x[:, positions], np.where(is_level, 0, np.nan))
+    found = previous.diagnose(previous.scaler.apply(x), has_gaps=True)
+    evidence = Evidence(
+        sample=x,
+        rows=training.moments.n,
+        judged=len(x),
+        causes=np.bincount(found.cause[found.outlier], minlength=len(positions)),
+        rejected_gaps=np.where(is_present, training.rejected_gaps[positions], 0),
+        compared=is_present | is_level,
+    )
+    return assess(previous, evidence)

@@ -1,0 +1,61 @@
+"""What a fit learns besides its model. It reaches run.json when the training data is written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from pca_tasks.core.drift import Drift
+from pca_tasks.storage.records import StoredPart
+
+
+class Change(StoredPart):
+    """How a fit differs from the one before."""
+
+    previous_model: str
+    previous_k: int
+    similarity: list[float]
+    """The cosine between each component and the one that had its number."""
+    subspace_angle: float
+    """The largest principal angle, in degrees."""
+    features_added: list[str]
+    features_removed: list[str]
+
+
+class WildRow(StoredPart):
+    file: str
+    row: int
+    """From 0, as pca_row counts."""
+    feature: str
+    """The one whose cell is wildest."""
+
+
+class Dominance(StoredPart):
+    """A few rows whose cells hold most of the variance of some features."""
+
+    rows: int
+    features: list[str]
+    worst_rows: list[WildRow]
+    """Up to 20, the wildest first."""
+
+
+class FitRecord(StoredPart):
+    solver: Literal["covariance", "gram", "iterative"]
+    rule: str
+    """What chose k."""
+    choices: dict[str, int]
+    """The k that each cheap rule would have chosen."""
+    change: Change | None
+    recall: dict[int, float]
+    """Recall@10 of nearest neighbours for a few k, where the features are one vector column."""
+    dominance: Dominance | None = None
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """It holds no row and no handle on the source, so a model can keep it."""
+
+    job_id: str  # of the data that was fitted
+    options: Mapping[str, object]  # those of standardize and fit_pca
+    record: FitRecord
+    drift: Drift | None  # from the model before; None if there was none
+    seconds: float

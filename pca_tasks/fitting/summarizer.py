@@ -1,0 +1,60 @@
+"""The accumulator of pass 1."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pca_tasks.contract.checker import Checked
+from pca_tasks.core.moments import measure
+from pca_tasks.core.sample import sampling_rate
+from pca_tasks.engine.cache import Entry
+from pca_tasks.engine.incremental import Cacheable, checking_keys
+from pca_tasks.engine.plan import Plan
+from pca_tasks.features.layout import Layout
+from pca_tasks.fitting.summary import Summary
+from pca_tasks.fitting.summary_file import decode, encode
+from pca_tasks.sources.inputs import Input
+
+_SPARE_SAMPLE = 32  # a file stores this many times its share, so that the window can shrink
+
+
+@dataclass(frozen=True)
+class Summarizer(Cacheable[Checked, Summary]):
+    """Takes the moments and a sample of the rows that pass, and counts the others."""
+
+    label = "Validating"
+
+    layout: Layout
+    rate: float  # of sampling
+    diagonal: bool = False  # variances are enough, with no d × d matrix
+
+    def take(self, rows: Checked) -> Summary:
+        samples = rows.sample(self.rate)  # first, since measuring overwrites the rows
+        moments = measure(rows.x, rows.weights, diagonal=self.diagonal, known_bounds=rows.bounds)
+        return Summary(rows.rejects(), moments, samples)
+
+    def cache_keys(self, plan: Plan) -> Mapping[str, str]:
+        return checking_keys(plan)
+
+    def for_storing(self, inputs: Sequence[Input]) -> "Summarizer":
+        shortest = min(inputs, key=lambda item: item.rows)
+        return replace(self, rate=self._stored_rate(shortest))
+
+    def load(self, entry: Entry) -> Summary | None:
+        summary = decode(entry.location.read, self.rate, len(self.layout.features), self.layout.dtype)
+        if summary is None:
+            return None
+        return _naming_its_input(summary, entry.item)
+
+    def store(self, entry: Entry, result: Summary) -> Summary:
+        rate = self._stored_rate(entry.item)
+        entry.location.write(encode(result.thinned(rate), rate, len(self.layout.features), self.layout.dtype))
+        return _naming_its_input(result.thinned(self.rate), entry.item)
+
+    def _stored_rate(self, item: Input) -> float:
+        return min(self.rate * _SPARE_SAMPLE, sampling_rate(item.rows, len(self.layout.features)))
+
+
+def _naming_its_input(summary: Summary, item: Input) -> Summary:
+    if not summary.rejects.rows:
+        return summary
+    return replace(summary, rejects=replace(summary.rejects, inputs=(item.name,)))

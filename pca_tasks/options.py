@@ -1,0 +1,115 @@
+"""The options as types, so that editors complete and check them. Written by docs/generate.py, from Settings."""
+
+from collections.abc import Iterable
+from os import PathLike
+from typing import Literal, TypedDict
+
+
+class ProjectOptions(TypedDict, total=False):
+    """Of `project`."""
+
+    keep: str | Iterable[str] | None
+    """Columns to carry into the scores unchanged. Unset: all that are not analysed."""
+    exclude: str | Iterable[str] | None
+    """Columns that are neither analysed nor written anywhere."""
+    contract: object
+    """A pandera contract: a YAML or JSON file, module:name, or in Python a schema or DataFrameModel."""
+    missing: Literal["reject", "drop", "mean", "error"] | None
+    """What a missing feature cell does. Unset: reject the row; when scoring, as the model was fitted."""
+    max_rejected: float
+    """The run fails above this share of rejected rows. Those that missing="drop" sets aside do not count."""
+    encoding: str
+    """Encoding of text files."""
+    delimiter: str | None
+    """Separator of text files. Unset: found from the file."""
+    decimal: Literal[".", ","] | None
+    """Decimal mark of text files. Unset: found from the file."""
+    sheet: int | str | None
+    """Sheet of a workbook, by name or by position from 0. Unset: the first visible one."""
+    header_line: int | Literal["none"] | None
+    """The line of names in a text file or sheet, from 1; or none, for columns x0, x1, … Unset: found from the file."""
+    skip_lines: int | Iterable[int] | None
+    """Lines of a text file or sheet to pass over: from 1, or from -1 at the end. 0 says that every row is data."""
+    na_values: str | float | Iterable[str | float] | None
+    """More words or numbers that mean missing, in any source. The model remembers them."""
+    window: int | None
+    """Use only the last N partitions."""
+    timezone: str
+    """Time zone of {date}."""
+    executor: Literal["threads", "dask"]
+    """Where splits are processed."""
+    workers: int | None
+    """Threads, or processes of a local Dask cluster. Unset: the cores granted."""
+    dask_address: str | None
+    """Address of a Dask scheduler."""
+    spool: str | PathLike[str] | None
+    """Folder for parsed text and streams, which Dask workers must reach. Unset: the temporary folder."""
+
+
+class ValidateOptions(ProjectOptions, total=False):
+    """Of `validate`."""
+
+    features: str | Iterable[str] | None
+    """Columns to analyse, by name or glob. Unset: the numeric columns that are not identifiers."""
+    normalize: bool
+    """Scale each row to unit length first."""
+    weights: str | None
+    """A column of row weights."""
+    categorical: str | Iterable[str] | None
+    """Text columns to analyse too, as in FAMD."""
+    incremental: bool
+    """Store each file's moments in the output, and read only new or changed files."""
+
+
+class FitPcaOptions(TypedDict, total=False):
+    """Of `fit_pca`."""
+
+    n_components: int | None
+    """Number of components to keep."""
+    variance: float | None
+    """Share of variance to keep. With no rule at all: 0.95, or the last fit's number of components."""
+    select: Literal["kaiser", "broken-stick", "parallel", "mle"] | None
+    """A rule that chooses the number of components."""
+    whiten: bool
+    """Give the scores unit variance."""
+    rotation: Literal["varimax"] | None
+    """Rotate the kept components towards simple loadings."""
+    alpha: float
+    """False-alarm rate of each of T² and SPE."""
+    limits: Literal["calibrated", "formula"]
+    """Alarm limits from held-out rows, or from the F and Jackson-Mudholkar formulas."""
+    align: Literal["sign", "order", "procrustes", "none"]
+    """How a refit follows the previous model."""
+    align_to: object
+    """The model to follow. Unset: the output's latest."""
+
+
+class _PublishOptions(TypedDict, total=False):
+    """Of any run that is written."""
+
+    on_drift: Literal["warn", "fail"]
+    """What drift does to a scoring run. A refit only ever warns."""
+    scores_path: str | PathLike[str] | None
+    """Also publish the scores as this one Parquet file."""
+    report: bool
+    """Write report.html."""
+    keep_runs: int | None
+    """Number of runs to retain in the output. Unset: all."""
+
+
+class WriteOptions(_PublishOptions, total=False):
+    """Of `write_parquet`."""
+
+    scores: bool
+    """Project the rows and write their scores."""
+
+
+class ScoreOptions(ProjectOptions, _PublishOptions, total=False):
+    """Of `score`."""
+
+
+class RunOptions(ValidateOptions, FitPcaOptions, WriteOptions, total=False):
+    """Of `run` and `fit`."""
+
+    scale: Literal["auto", "zscore", "minmax", "pareto", "center", "uncentered"]
+    """How features are scaled. auto is zscore, or center for one vector column."""

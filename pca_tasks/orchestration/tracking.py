@@ -1,0 +1,91 @@
+"""The steps as Prefect sees them: with progress, artifacts, events, and the flow's Dask cluster."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import ParamSpec, TypeVar
+
+from prefect import Task
+from prefect.cache_policies import NO_CACHE
+from prefect.context import FlowRunContext
+
+from pca_tasks.engine.job import Job
+from pca_tasks.errors import ChecksFailed, DriftDetected
+from pca_tasks.executors.dask import handed_client
+from pca_tasks.model import Model
+from pca_tasks.orchestration import artifacts
+from pca_tasks.pipeline.order import PLAIN, Steps
+from pca_tasks.pipeline.projection import Scores
+from pca_tasks.pipeline.results import Written
+from pca_tasks.pipeline.scaling import Scaling
+from pca_tasks.pipeline.validation import Data
+from pca_tasks.storage.location import Location
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def as_task(function: Callable[P, R], name: str | None = None) -> Task[P, R]:
+    # Prefect's cache would hash the inputs, and answer for a file that has since changed. Storage
+    # calls retry by themselves, and a retry would not mend bad data.
+    return Task(function, name=name, cache_policy=NO_CACHE, persist_result=False, retries=0)
+
+
+def _validate(source: object, job: Job) -> Data:
+    with _in_prefect(), artifacts.progress_artifact("Validate"):
+        return PLAIN.validate(source, job)
+
+
+def _fit_pca(data: Data, scaling: Scaling, job: Job) -> Model:
+    with _in_prefect():
+        return PLAIN.fit_pca(data, scaling, job)
+
+
+def _project_new(source: object, model: Model | Location, job: Job) -> Scores:
+    with _in_prefect():
+        return PLAIN.project_new(source, model, job)
+
+
+def _write_parquet(scores: Scores, target: Location, job: Job) -> Written:
+    with _in_prefect(), artifacts.progress_artifact("Project and write"):
+        written = PLAIN.write_parquet(scores, target, job)
+    artifacts.publish(written)
+    return written
+
+
+# For use within a task.
+TRACKED = Steps(_validate, PLAIN.standardize, _fit_pca, PLAIN.project_training, _project_new, _write_parquet)
+
+# For use within a flow.
+TASKS = Steps(
+    as_task(TRACKED.validate, "validate"),
+    as_task(TRACKED.standardize, "standardize"),
+    as_task(TRACKED.fit_pca, "fit_pca"),
+    as_task(TRACKED.project_training, "project"),
+    as_task(TRACKED.project_new, "project"),
+    as_task(TRACKED.write_parquet, "write_parquet"),
+)
+
+
+@contextmanager
+def _in_prefect() -> Iterator[None]:
+    """Lend the flow's Dask cluster to the step, and tell Prefect why the step failed."""
+    token = handed_client.set(_way_to_dask_client())
+    try:
+        yield
+    except ChecksFailed as error:
+        artifacts.publish_failure(error)
+        raise
+    except DriftDetected as error:
+        artifacts.announce_drift(error.record)
+        raise
+    finally:
+        handed_client.reset(token)
+
+
+def _way_to_dask_client() -> Callable[[], object] | None:
+    """Not the client itself, since asking for that starts the cluster."""
+    context = FlowRunContext.get()
+    if context is None or type(context.task_runner).__name__ != "DaskTaskRunner":
+        return None
+    return partial(getattr, context.task_runner, "client")

@@ -1,0 +1,60 @@
+"""The standardize step: from moments to a centre and a scale."""
+
+import numpy as np
+
+from pca_tasks.core import Array
+from pca_tasks.core.scaling import Scaler, fit_scaler, is_constant
+from pca_tasks.engine.job import Job
+from pca_tasks.errors import count
+from pca_tasks.pipeline.validation import Data
+
+
+class Scaling:
+    """How a source's features are centred and scaled: z = (x − center) / scale."""
+
+    def __init__(self, scaler: Scaler, features: list[str], option: str) -> None:
+        self.scaler = scaler
+        self.features = features
+        self.option = option  # scale as it was given, which may be auto
+
+    @property
+    def method(self) -> str:
+        """The `scale` that was used."""
+        return self.scaler.method
+
+    @property
+    def center(self) -> Array:
+        """For each feature. Read-only, since the fit's other numbers depend on it."""
+        return _read_only(self.scaler.center)
+
+    @property
+    def scale(self) -> Array:
+        """For each feature. Read-only too."""
+        return _read_only(self.scaler.scale)
+
+    def is_of(self, data: Data) -> bool:
+        """Whether it comes from these rows."""
+        moments, scaler = data.training.moments, self.scaler
+        if self.features != data.features or not np.array_equal(np.nan_to_num(moments.mean), scaler.mean):
+            return False
+        return np.array_equal(np.sqrt(np.where(is_constant(moments), 0, moments.variance)), scaler.deviation)
+
+    def __repr__(self) -> str:
+        return f"<Scaling: {self.method} of {count(len(self.features), 'feature')}>"
+
+
+def standardize(data: Data, job: Job) -> Scaling:
+    """Find each feature's centre and scale. No row is read."""
+    layout = data.plan.layout
+    method: str = job.settings.scale
+    if method == "auto" and layout.is_one_vector:
+        method = "center"
+    elif method == "auto":
+        method = "zscore"
+    return Scaling(fit_scaler(data.training.moments, method, layout.is_level), data.features, job.settings.scale)
+
+
+def _read_only(values: Array) -> Array:
+    view = values.view()
+    view.flags.writeable = False
+    return view

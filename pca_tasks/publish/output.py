@@ -1,0 +1,273 @@
+"""An output folder: runs are staged, committed at one point, and pruned.
+
+A run holds a lease from its first write to its last. Nothing with a live lease is ever cleared.
+"""
+
+import datetime as dt
+import errno
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pca_tasks.errors import PCAError
+from pca_tasks.publish.documents import load_document
+from pca_tasks.publish.run_file import Pointer, RunFile
+from pca_tasks.storage.lease import LEASE_SECONDS, renewing
+from pca_tasks.storage.listing import RUN_ID
+from pca_tasks.storage.location import Location, NotFound
+from pca_tasks.storage.owner import is_abandoned, new_mark
+
+R = TypeVar("R")
+
+_RECORDS = {"runs": "run.json", "failed": "failure.json"}  # written last: a folder that has one is whole
+_SWAP_TRIES = 20
+_LEASE = rf"{RUN_ID}\.pca-"
+
+
+@dataclass(frozen=True)
+class Staged:
+    run_id: str
+    folder: Location  # where to write
+    final: Location  # where it will be
+    lease: Location
+
+
+@dataclass(frozen=True)
+class Output:
+    root: Location
+
+    def latest(self) -> Pointer | None:
+        location = self.root / "latest.json"
+        try:
+            pointer = load_document(Pointer, location)
+        except NotFound:
+            return None
+        except PCAError:
+            if location.read().strip(b"\0"):
+                raise
+            return self._newest_whole_run()  # a power cut left the file empty
+        if not re.fullmatch(RUN_ID, pointer.run_id):
+            raise PCAError(f"{location} is damaged: it names no run.")
+        return pointer
+
+    def read_latest(self, read: Callable[[Location], R]) -> R | None:
+        """Read from the latest run's folder, or from its successor's if it is pruned meanwhile. None with no run."""
+        pointer = self.latest()
+        while pointer is not None:
+            try:
+                return read(self.folder_of(pointer.run_id))
+            except NotFound:
+                gone, pointer = pointer, self.latest()
+                if pointer == gone:
+                    raise
+        return None
+
+    def latest_record(self) -> RunFile | None:
+        try:
+            return self.read_latest(lambda folder: load_document(RunFile, folder / "run.json"))
+        except NotFound:  # deleted by hand
+            return None
+
+    def folder_of(self, run_id: str) -> Location:
+        return self.root / "runs" / run_id
+
+    def refuse_mixing(self, *, is_fit: bool) -> None:
+        """An output holds fits or scoring runs. Together, one kind would displace and prune the other."""
+        latest = self.latest_record()
+        if latest is not None and (latest.fit is not None) != is_fit:
+            held, new = ("scoring runs", "a fit") if is_fit else ("fits", "a scoring run")
+            raise PCAError(f"{self.root} holds {held}, which {new} would displace. Write somewhere else.")
+
+    @contextmanager
+    def stage(self, kind: str = "runs") -> Iterator[Staged]:
+        """A folder to fill. Unless it is sealed within the block, it is deleted."""
+        run_id = f"{dt.datetime.now(dt.UTC):%Y%m%dT%H%M%S%f}Z-{secrets.token_hex(3)}"
+        final, lease = self.root / kind / run_id, self.staging / f"{run_id}.{new_mark()}"
+        # Object storage cannot rename, so there a run is written in place and its record comes last.
+        staged = Staged(run_id, self.staging / run_id if self.root.is_local else final, final, lease)
+        self._clear_leftovers()
+        lease.write(b"")
+        try:
+            with renewing(lease):
+                yield staged
+        finally:
+            with suppress(PCAError):  # the lease then stays, and a later run finishes the job
+                self._discard(run_id)
+                lease.remove()
+
+    def seal(self, staged: Staged, record: bytes) -> None:
+        """Write the record, and put the folder in its place."""
+        if staged.lease.stat() is None:
+            raise PCAError(f"This run stalled for over an hour, and another cleared it from {self.root}. Run again.")
+        (staged.folder / _RECORDS[staged.final.parent.name]).write(record, durable=True)
+        if self.root.is_local:
+            for name in ("scores", "rejected"):
+                for child in (staged.folder / name).children():
+                    if child.startswith("."):  # from a worker that died mid-write
+                        (staged.folder / name / child).remove()
+
+            def move() -> None:
+                os.makedirs(staged.final.parent.path, exist_ok=True)
+                os.rename(staged.folder.path, staged.final.path)
+                staged.final.parent.sync_names()
+
+            staged.final.attempt("write", move)
+
+    def commit(self, run_id: str, date: str) -> bool:
+        """Make the run the latest, unless the latest is of a later date. True if it was made so."""
+        pointer = _pointer(run_id, date)
+        return self._commit_locally(pointer) if self.root.is_local else self._commit_remotely(pointer)
+
+    def prune(self, keep: int) -> None:
+        """Keep the newest runs by date, and as many failures. The latest run counts as one, and always stays."""
+        with suppress(PCAError):  # the run is published; the next one tries again
+            # In this order: a run that is listed and has no lease can no longer become the latest.
+            runs, failures = self._run_ids("runs"), self._run_ids("failed")
+            leased = self.leased_runs()
+            surplus = [("failed", name) for name in failures[keep:]]
+            if len(runs) > keep:
+                surplus += [("runs", name) for name in self._beyond(runs, keep)]
+            for kind, name in surplus:
+                if name not in leased:
+                    self._delete(self.root / kind / name, _RECORDS[kind])
+
+    def leased_runs(self) -> set[str]:
+        return {name.partition(".")[0] for name in self.staging.children() if re.match(_LEASE, name)}
+
+    @property
+    def staging(self) -> Location:
+        return self.root / "_staging"
+
+    def _run_ids(self, kind: str) -> list[str]:
+        """Newest first."""
+        return sorted((name for name in (self.root / kind).names() if re.fullmatch(RUN_ID, name)), reverse=True)
+
+    def _records(self, run_ids: list[str]) -> dict[str, RunFile]:
+        """Of the runs that are whole."""
+        records = {}
+        for run_id in run_ids:
+            with suppress(PCAError):
+                records[run_id] = load_document(RunFile, self.folder_of(run_id) / "run.json")
+        return records
+
+    def _beyond(self, run_ids: list[str], keep: int) -> list[str]:
+        """The runs to delete: remains of runs, and the oldest of the latest one's kind."""
+        latest = self.latest_record()
+        others = [run_id for run_id in run_ids if latest is None or run_id != latest.run_id]
+        records = self._records(others)
+        remains = [
+            name for name in others if name not in records and (self.folder_of(name) / "run.json").stat() is None
+        ]
+        alike = [r for r in records.values() if latest is None or (r.fit is None) == (latest.fit is None)]
+        alike.sort(key=_recency, reverse=True)
+        return remains + [record.run_id for record in alike[keep - (latest is not None) :]]
+
+    def _newest_whole_run(self) -> Pointer | None:
+        newest = max(self._records(self._run_ids("runs")).values(), key=_recency, default=None)
+        return None if newest is None else _pointer(newest.run_id, newest.date)
+
+    def _supersedes(self, pointer: Pointer) -> bool:
+        return supersedes(pointer.run_id, pointer.date, self.latest())
+
+    def _commit_locally(self, pointer: Pointer) -> bool:
+        from filelock import FileLock
+
+        def swap() -> bool:
+            with FileLock((self.staging / ".lock").path):  # released by the system if this process dies
+                if not self._supersedes(pointer):
+                    return False
+                (self.root / "latest.json").write(pointer.model_dump_json(indent=2).encode(), durable=True)
+                link, target = self.root / f".{new_mark()}.tmp", (self.root / "latest").path
+                with suppress(OSError):  # no links here
+                    if os.path.islink(target) or not os.path.exists(target):
+                        os.symlink(pointer.path, link.path, target_is_directory=True)
+                        os.replace(link.path, target)
+                return True
+
+        return self.root.attempt("write", swap)
+
+    def _commit_remotely(self, pointer: Pointer) -> bool:
+        target, data = self.root / "latest.json", pointer.model_dump_json(indent=2).encode()
+
+        def swap() -> bool | None:
+            seen = target.stat()
+            if not self._supersedes(pointer):
+                return False
+            condition = {"IfMatch": f'"{seen.version}"'} if seen else {"IfNoneMatch": "*"}
+            try:
+                target.fs.pipe_file(target.path, data, **(condition if "s3" in target.fs.protocol else {}))
+            except OSError as error:
+                code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+                if code in ("PreconditionFailed", "ConditionalRequestConflict") or error.errno == errno.EEXIST:
+                    return None  # another run got there first: look again
+                raise
+            return True
+
+        for _ in range(_SWAP_TRIES):
+            if (is_latest := target.attempt("write", swap)) is not None:
+                return is_latest
+        raise PCAError(f"Other runs keep changing {target}. Run again.")
+
+    def _delete(self, folder: Location, record: str) -> None:
+        """The record goes first, so that a folder half deleted is never taken for a whole one."""
+        (folder / record).remove()
+        folder.remove()
+
+    def _discard(self, run_id: str) -> None:
+        """Delete what is left of a run that was never sealed."""
+        if self.root.is_local:
+            (self.staging / run_id).remove()
+            return
+        for kind, record in _RECORDS.items():
+            if (self.root / kind / run_id / record).stat() is None:
+                (self.root / kind / run_id).remove()
+
+    def _clear_leftovers(self) -> None:
+        with suppress(PCAError):
+            folders = [name for name in self.staging.children() if re.fullmatch(RUN_ID, name)]
+            leases = {name: stat for name, stat in self.staging.children().items() if re.match(_LEASE, name)}
+            for name, stat in leases.items():
+                if is_abandoned(name, stat.modified, LEASE_SECONDS):
+                    if self.root.is_local:  # first, so that a run that wakes up cannot seal
+                        (self.staging / name).remove()
+                    self._discard(name.partition(".")[0])
+                    (self.staging / name).remove()
+            for run_id in set(folders) - {name.partition(".")[0] for name in leases}:
+                self._discard(run_id)
+        if self.root.is_local:
+            self.root.clear_leftovers()
+            self.staging.clear_leftovers()
+        else:  # parts are written here before they are uploaded
+            Location.of(tempfile.gettempdir()).clear_leftovers()
+
+
+def supersedes(run_id: str, date: str, latest: Pointer | None) -> bool:
+    """Whether a run takes over from the latest. One that was dated in the future holds back no run that is not."""
+    if latest is None or latest.date <= date:
+        return True
+    return is_dated_ahead(latest.run_id, latest.date) and not is_dated_ahead(run_id, date)
+
+
+def is_dated_ahead(run_id: str, date: str) -> bool:
+    """Whether the date had come nowhere on earth when the run started."""
+    return date > (_started(run_id) + dt.timedelta(days=1)).isoformat()
+
+
+def _started(run_id: str) -> dt.date:
+    return dt.date.fromisoformat(run_id[:8])
+
+
+def _recency(record: RunFile) -> tuple[str, str]:
+    """A run that was dated in the future ranks by the day that it ran."""
+    if is_dated_ahead(record.run_id, record.date):
+        return _started(record.run_id).isoformat(), record.run_id
+    return record.date, record.run_id
+
+
+def _pointer(run_id: str, date: str) -> Pointer:
+    return Pointer(format_version=1, run_id=run_id, date=date, path=f"runs/{run_id}")

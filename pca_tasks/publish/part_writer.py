@@ -1,0 +1,58 @@
+"""Writes pass 2 as Parquet parts. Each worker writes its own, so no row travels."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from pca_tasks.contract.checker import Checked
+from pca_tasks.engine.plan import Plan
+from pca_tasks.engine.scan import Accumulator
+from pca_tasks.publish.parts import ParquetFile, part_name
+from pca_tasks.scoring.outcome import Outcome, TakesBatch
+from pca_tasks.scoring.rejected import Rejector
+from pca_tasks.storage.location import Location
+
+
+@dataclass(frozen=True)
+class PartWriter(Accumulator[Checked, Outcome]):
+    """An accumulator around another, whose batches it puts in the folder's scores/ and rejected/."""
+
+    inner: Accumulator[Checked, Outcome]
+    folder: Location
+
+    @property
+    def label(self) -> str:
+        return self.inner.label
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return self.inner.columns
+
+    def take(self, rows: Checked) -> Outcome:
+        return self.inner.take(rows)
+
+    def take_unit(self, batches: Iterator[Checked], number: int) -> Outcome:
+        with ExitStack() as open_files:
+            write_scores = _part(open_files, self.folder / "scores" / part_name(number))
+            write_rejected = _part(open_files, self.folder / "rejected" / part_name(number))
+            return sum((self.take(rows).hand_over(write_scores, write_rejected) for rows in batches), Outcome())
+
+
+def write_rejected_rows(plan: Plan, folder: Location) -> None:
+    """Fill the folder's rejected/, in a pass that scores nothing."""
+    plan.scan(PartWriter(Rejector(plan.roles.rejected_columns), folder))
+
+
+def _part(open_files: ExitStack, location: Location) -> TakesBatch:
+    """A way to append to a file that is opened for its first batch."""
+    file = None
+
+    def append(batch: pa.RecordBatch) -> None:
+        nonlocal file
+        if file is None:
+            file = open_files.enter_context(ParquetFile(location, batch.schema))
+        file.append(batch)
+
+    return append

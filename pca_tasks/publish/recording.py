@@ -1,0 +1,79 @@
+"""Gathers what the steps found into a run's record."""
+
+import platform
+import sys
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+import pca_tasks
+from pca_tasks.fitting.result import FitResult
+from pca_tasks.publish.documents import FORMAT_VERSION
+from pca_tasks.publish.failures import failed_checks
+from pca_tasks.publish.run_file import ColumnRoles, InputRecord, RunFile
+from pca_tasks.scoring.outcome import Outcome
+from pca_tasks.scoring.projection import Projection, drift_in
+from pca_tasks.sources.chunks import EMPTY_ROWS
+from pca_tasks.sources.inputs import Input
+from pca_tasks.storage.location import Location
+
+_MOST_CAUSES = 20
+
+
+def record_of(
+    projection: Projection, outcome: Outcome, fit: FitResult | None, run_id: str, timings: Mapping[str, float]
+) -> RunFile:
+    """`fit` is None for a scoring run."""
+    plan, fitted = projection.plan, projection.fitted
+    dataset, settings = plan.dataset, plan.settings
+    causes = np.broadcast_to(outcome.causes, len(fitted.features))
+    blamed = Counter({fitted.features[i]: int(causes[i]) for i in np.flatnonzero(causes)})
+    record = RunFile(
+        format_version=FORMAT_VERSION,
+        run_id=run_id,
+        date=plan.job.date.isoformat(),
+        source=dataset.name,
+        model_id=fitted.id,
+        rows_in=dataset.rows,
+        rows_scored=outcome.scored,
+        rows_rejected=outcome.rejects.rows,
+        rows_flagged=blamed.total(),
+        files_read=sum(item.file is not None and item.name in dataset.inputs_read for item in dataset.all_inputs),
+        drift=None,
+        moved=[],
+        causes=dict(blamed.most_common(_MOST_CAUSES)),
+        failed_checks=failed_checks(outcome.rejects.failures),
+        fit=None,
+        columns=ColumnRoles(
+            analysed=plan.layout.names,
+            carried=[field.name for field in plan.roles.carried],
+            not_analysed=plan.roles.reasons,
+            constant=[fitted.features[i] for i in np.flatnonzero(fitted.scaler.constant)],
+        ),
+        notes=[*dataset.notes, *plan.contract.notes],
+        settings=settings.record(),
+        inputs=[_input_record(item) for item in dataset.all_inputs],
+        versions=_versions(),
+        timings={step: round(seconds, 4) for step, seconds in timings.items()},
+    )
+    if settings.scores_path:
+        record.scores_file = str(Location.of(settings.scores_path))
+    if fit is None:
+        drift = drift_in(projection, outcome)
+    else:
+        record.fit, drift = fit.record, fit.drift
+    if drift is not None:
+        record.drift, record.drift_size, record.moved = drift.found, drift.size, drift.moves
+    return record
+
+
+def _input_record(item: Input) -> InputRecord:
+    empty_rows = item.passed_over[EMPTY_ROWS]
+    return InputRecord(name=item.name, fingerprint=item.fingerprint, rows=item.rows, empty_rows=empty_rows)
+
+
+def _versions() -> dict[str, str]:
+    libraries = ("numpy", "scipy", "pandas", "pyarrow", "pandera", "prefect")
+    loaded = {name: str(sys.modules[name].__version__) for name in libraries if name in sys.modules}
+    return {"prefect-pca": pca_tasks.__version__, "python": platform.python_version(), **loaded}

@@ -1,0 +1,86 @@
+"""run.json: what a run read, found and wrote. It holds counts and aggregates, never a cell."""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict
+
+from pca_tasks.core.drift import Move
+from pca_tasks.fitting.result import FitRecord
+from pca_tasks.storage.records import StoredPart
+
+
+class FailedCheck(StoredPart):
+    column: str | None
+    problem: str
+    rows: int
+
+
+class ColumnRoles(StoredPart):
+    analysed: list[str]
+    carried: list[str]
+    not_analysed: dict[str, str]
+    """For each other column, the reason."""
+    constant: list[str]
+    """Features that did not vary in training."""
+
+
+class InputRecord(StoredPart):
+    name: str
+    fingerprint: str | None
+    rows: int
+    empty_rows: int = 0
+    """Rows of a text file with no cell filled. They are no rows of the run."""
+
+
+class RunFile(StoredPart):
+    """The record of a fit or a scoring run."""
+
+    model_config = ConfigDict(title="run.json")
+
+    format_version: Literal[1, 2]
+    run_id: str
+    date: str
+    source: str
+    model_id: str
+    rows_in: int
+    rows_scored: int
+    rows_rejected: int
+    rows_flagged: int
+    files_read: int
+    drift: bool | None
+    """Null where there was no earlier model to compare with."""
+    drift_size: float | None = None
+    """That of the worst feature, where 1 is the threshold. Null without a model to compare with, and in format 1."""
+    moved: list[Move]
+    """The features behind the drift."""
+    causes: dict[str, int]
+    """Flagged rows by the feature that contributed most; the top 20."""
+    failed_checks: list[FailedCheck]
+    fit: FitRecord | None
+    """Null in a scoring run."""
+    columns: ColumnRoles
+    notes: list[str]
+    scores_file: str | None = None
+    """Where scores_path led."""
+    settings: dict[str, Any]
+    inputs: list[InputRecord]
+    versions: dict[str, str]
+    timings: dict[str, float]
+    """Seconds."""
+
+    @property
+    def row_counts(self) -> str:
+        scored = f"{self.rows_in:,} in, {self.rows_scored:,} scored"
+        return f"{scored}, {self.rows_rejected:,} rejected, {self.rows_flagged:,} flagged"
+
+
+class Pointer(StoredPart):
+    """Names an output's latest run. Writing it is the commit."""
+
+    model_config = ConfigDict(title="latest.json")
+
+    format_version: Literal[1]
+    run_id: str
+    date: str
+    path: str
+    """Of the run folder, within the output."""

@@ -1,0 +1,40 @@
+"""What pass 2 finds in some rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from pca_tasks.core import Array
+from pca_tasks.core.sample import Sample
+from pca_tasks.features.verdict import Rejects
+
+TakesBatch = Callable[[pa.RecordBatch], None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scored: int = 0
+    rejects: Rejects = field(default_factory=Rejects)
+    causes: Array | int = 0  # flagged rows that blame each feature
+    samples: list[Sample] = field(default_factory=list)
+    scores: list[pa.RecordBatch] = field(default_factory=list)
+    rejected: list[pa.RecordBatch] = field(default_factory=list)
+
+    def __add__(self, later: "Outcome") -> "Outcome":
+        return Outcome(
+            scored=self.scored + later.scored,
+            rejects=self.rejects + later.rejects,
+            causes=self.causes + later.causes,
+            samples=self.samples + later.samples,
+            scores=self.scores + later.scores,
+            rejected=self.rejected + later.rejected,
+        )
+
+    def hand_over(self, on_scores: TakesBatch, on_rejected: TakesBatch) -> "Outcome":
+        """Give the batches away in order, and return what is left: the counts and the sample."""
+        for batch in self.scores:
+            on_scores(batch)
+        for batch in self.rejected:
+            on_rejected(batch)
+        return replace(self, scores=[], rejected=[])

@@ -1,0 +1,125 @@
+"""Rows that a caller hands to a model in memory, and the answer in the caller's own kind of table."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pca_tasks.contract.checker import Checker, Passing
+from pca_tasks.core import Array
+from pca_tasks.errors import PCAError
+from pca_tasks.executors.cores import granted_cores
+from pca_tasks.executors.threads import Threads
+from pca_tasks.features.layout import Analysed, Layout
+from pca_tasks.features.roles import match_features
+from pca_tasks.sources.columns import Column
+from pca_tasks.sources.splits import Batch, Origin
+from pca_tasks.sources.tables import Frame, as_frame, as_matrix, is_instance, is_table
+from pca_tasks.sources.units import Reading
+
+Table: TypeAlias = Any  # of pandas, Polars, Arrow or NumPy. Polars may not be installed, and Arrow has no types
+
+_FEW_ROWS = 10_000  # above this, a frame is converted a batch at a time
+
+
+class Rows:
+    """Checks the rows as a pass would, a batch at a time."""
+
+    def __init__(self, x: Table, layout: Layout) -> None:
+        self._given = x
+        self._frame: Frame | None = None
+        self.index = x.index if isinstance(x, pd.DataFrame) else None
+        self._matrix = _plain_matrix(x, layout)
+        if self._matrix is not None:
+            self._n = len(self._matrix)
+            float32 = layout.float32 and self._matrix.dtype == np.float32
+        else:
+            layout, float32 = self._open_table(x, layout)
+        self._checker = Checker(layout if float32 == layout.float32 else replace(layout, float32=float32))
+
+    @classmethod
+    def of_scores(cls, scores: Table, names: Sequence[str]) -> "Rows":
+        """Scores as `transform` gives them, or as a run writes them."""
+        given = getattr(scores, "column_names", getattr(scores, "columns", ()))
+        if "pc" in given and names[0] not in given:
+            return cls(scores, Layout((Analysed("pc", len(names)),)))
+        return cls(scores, Layout(tuple(map(Analysed, names))))
+
+    def apply(self, function: Callable[[Array], Array], width: int, dtype: type | None = None) -> Array:
+        """n × width: the function's result for the rows that can be scored, NaN for the rest."""
+        layout = self._checker.layout
+        result = np.empty((self._n, width), dtype or layout.dtype)
+        step = Reading((), len(layout.features)).batch_rows
+
+        def work(start: int) -> None:
+            checked, part = self._check(start, step), result[start : start + step]
+            if checked.good is None:
+                part[:] = function(checked.x)
+            else:
+                part[~checked.good] = np.nan
+                part[checked.good] = function(checked.x)
+
+        starts = range(0, self._n, step)
+        for _ in map(work, starts) if len(starts) < 2 else Threads(granted_cores()).map(work, starts):
+            pass
+        return result
+
+    def answer(self, values: Array, labels: pd.Index) -> Table:
+        if self.index is not None:
+            return pd.DataFrame(values, self.index, labels.view(), copy=False)
+        if self._frame is None:
+            return values
+        return self.table(dict(zip(labels, values.T, strict=True)))
+
+    def table(self, columns: Mapping[str, Array | pa.Array]) -> Table:
+        """These columns in the caller's kind of table; in pandas where the caller gave an array."""
+        table = pa.table(columns)
+        if self.index is not None:
+            return table.to_pandas().set_axis(self.index)
+        if self._frame is None:
+            return table.to_pandas()
+        return sys.modules["polars"].from_arrow(table) if is_instance(self._given, "polars", "DataFrame") else table
+
+    def _open_table(self, x: Table, layout: Layout) -> tuple[Layout, bool]:
+        if isinstance(x, pd.DataFrame):
+            wanted = set(match_features(layout, map(str, x.columns), "The table").values())
+            x = x.loc[:, [str(name) in wanted for name in x.columns]].reset_index(drop=True)
+        if not is_table(x):
+            raise PCAError(f"Expected a table or a 2-D array, not {type(x).__name__}. For files, use score.")
+        self._frame = as_frame(x)
+        self._n = self._frame.rows
+        layout = layout.renamed(match_features(layout, self._frame.columns, "The table"))
+        first = layout.names[0]
+        return layout, layout.float32 and Column(first, [self._frame.schema.field(first).type]).is_float32
+
+    def _check(self, start: int, rows: int) -> Passing:
+        if self._matrix is not None:
+            x = self._matrix[start : start + rows].astype(self._checker.layout.dtype, copy=False)
+            x.flags.writeable = x.base is None  # never write into the caller's memory
+            return self._checker.check_matrix(x)
+        assert self._frame is not None
+        data = self._frame.slice(start, rows).batch(self._checker.names)
+        return self._checker(Batch.of(data, Origin("the table"), start))
+
+
+def _plain_matrix(x: Table, layout: Layout) -> Array | None:
+    """The features as one array, where no column needs decoding. One row then costs microseconds."""
+    if isinstance(x, np.ndarray | list | tuple):
+        matrix = as_matrix(x)
+        if matrix.shape[1] != len(layout.features):
+            raise PCAError(f"The array has {matrix.shape[1]:,} columns, but the model needs {len(layout.features):,}.")
+        return matrix
+    if not isinstance(x, pd.DataFrame) or not layout.all_scalars or len(x) > _FEW_ROWS:
+        return None
+    names = x.columns.tolist()
+    if names != layout.names:
+        position = {name: i for i, name in enumerate(names)}
+        if len(position) < len(names) or not all(name in position for name in layout.names):
+            return None
+        x = x.take([position[name] for name in layout.names], axis=1)
+    matrix = x.to_numpy()
+    return matrix if matrix.dtype.kind in "fiu" else None

@@ -1,0 +1,24 @@
+"""The kinds of source. The first that accepts what the user passed opens it."""
+
+from pca_tasks.errors import PCAError
+from pca_tasks.sources.kinds.files import Files
+from pca_tasks.sources.kinds.memory import ArrayInMemory, TableInMemory
+from pca_tasks.sources.kinds.streams import Stream
+from pca_tasks.sources.source import Source
+
+SOURCES: list[type[Source]] = [
+    Files,
+    ArrayInMemory,
+    TableInMemory,
+    Stream,
+]
+
+
+def kind_of(given: object) -> type[Source]:
+    for kind in SOURCES:
+        if kind.accepts(given):
+            return kind
+    raise PCAError(
+        f"Cannot read rows from {type(given).__name__}. Pass a path, a pandas, Polars or Arrow "
+        "table, a 2-D array or an Arrow stream."
+    )

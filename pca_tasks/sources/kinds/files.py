@@ -1,0 +1,141 @@
+"""Files, folders, globs and URLs, as a source."""
+
+import os
+import secrets
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+
+from pca_tasks.errors import PCAError, count
+from pca_tasks.executors.progress import Progress
+from pca_tasks.executors.threads import Threads
+from pca_tasks.sources import parquet
+from pca_tasks.sources.columns import Survey
+from pca_tasks.sources.inputs import Input
+from pca_tasks.sources.opening import ChunkWork, Opener
+from pca_tasks.sources.parsing import file_chunks
+from pca_tasks.sources.source import Source
+from pca_tasks.sources.splits import TableSplit
+from pca_tasks.storage.files import File
+from pca_tasks.storage.listing import find_files, last_partitions, refuse_overlap
+from pca_tasks.storage.location import Location
+
+_REMOTE_REQUESTS = 16
+_LOCAL_FILES_AT_ONCE = 32
+
+
+class Files(Source):
+    """Parquet is known by its footer. Any other format is parsed once, into the spool."""
+
+    has_files = True
+
+    @staticmethod
+    def accepts(given: object) -> bool:
+        return all(isinstance(item, str | os.PathLike) for item in _as_list(given))
+
+    def __init__(self, given: object, opener: Opener) -> None:
+        self._opener = opener
+        self._cache_key = repr(opener.settings.parsing)
+        self.places = [Location.of(item) for item in _as_list(given)]
+        if not self.places:
+            raise PCAError("The source is an empty list.")
+        for place in self.places:
+            refuse_overlap(place, opener.output)
+        if not all(place.is_local for place in self.places):
+            self.requests = Threads(_REMOTE_REQUESTS)
+        listed, self.notes = find_files(self.places)
+        self.inputs = self._without_earlier_scores(self._open_all(self._within_window(listed)))
+
+    def prepare(self, inputs: Sequence[Input], as_text: Callable[[Input], frozenset[str]]) -> None:
+        """Give splits to inputs that came from the cache, and parse again where numbers must be text after all."""
+        unparsed = []
+        for item in inputs:
+            if item.splits is None and item.file and item.is_parquet:
+                _, splits = parquet.describe(item.file, parquet.read_footer(item.file))
+                item.splits = list(splits)
+            elif item.splits is None or (item.converted and item.converted & as_text(item)):
+                unparsed.append(item)
+        self._parse(unparsed, as_text)
+
+    def _within_window(self, listed: list[File]) -> list[File]:
+        window = self._opener.settings.window
+        if not window:
+            return listed
+        files = last_partitions(listed, window, self._opener.until)
+        chosen = {file.location.path for file in files}
+        self.outside_window = [file for file in listed if file.location.path not in chosen]
+        return files
+
+    def _without_earlier_scores(self, inputs: list[Input]) -> list[Input]:
+        theirs = [item for item in inputs if not item.is_scores or (item.file and item.file.named)]
+        if not theirs or len(theirs) == len(inputs):
+            return inputs
+        self.notes = [*self.notes, f"Passed over {count(len(inputs) - len(theirs), 'file')} of earlier scores."]
+        return theirs
+
+    def _open_all(self, files: Sequence[File]) -> list[Input]:
+        """Each file's columns and rows: from the cache, from its footer, or by parsing it."""
+        opener = self._opener
+        inputs = [Input(opener.exclusion.masked(str(file.location)), file, _fingerprint(file)) for file in files]
+        if self.requests.workers > 1 or opener.cache:
+            list(self.requests.map(self._open, inputs))
+        else:
+            groups = (inputs[at : at + _LOCAL_FILES_AT_ONCE] for at in range(0, len(inputs), _LOCAL_FILES_AT_ONCE))
+            list(opener.threads.map(lambda group: list(map(self._open, group)), groups))
+        unparsed = [item for item in inputs if item.splits == [] and not item.is_parquet]
+        self._parse(unparsed, lambda _: frozenset())
+        if opener.cache:
+            for item in inputs:
+                if item.splits is not None:
+                    item.remember(opener.cache, self._cache_key)
+        return inputs
+
+    def _open(self, item: Input) -> None:
+        file, cache, spool = item.file, self._opener.cache, self._opener.spool
+        assert file is not None
+        footer, table = b"", None
+        if item.is_parquet:
+            if file.stat.size <= parquet.SMALL_FILE_BYTES and spool.has_room and not cache:
+                footer, table = parquet.read_small(file, spool.reserve)
+            else:
+                footer = parquet.read_footer(file)
+            item.fingerprint = f"{item.fingerprint}-{zlib.crc32(footer):08x}"
+        if cache and item.recall(cache, self._cache_key):
+            return
+        item.splits = []
+        if not item.is_parquet:
+            return
+        if table is None:
+            schema, splits = parquet.describe(file, footer)
+            item.splits += splits
+        else:
+            schema = table.schema
+            item.splits.append(TableSplit(table))
+        item.add_survey(Survey(item.name, sum(split.rows for split in item.splits), schema))
+        item.take_index(schema)
+        item.is_scores = parquet.OUR_MARK in (schema.metadata or {})
+
+    def _parse(self, inputs: Sequence[Input], as_text: Callable[[Input], frozenset[str]]) -> None:
+        opener = self._opener
+
+        def work() -> Iterator[ChunkWork]:
+            progress = Progress("Parsing", len(inputs))
+            for item in inputs:
+                assert item.file is not None
+                item.start_parsing()
+                for make_chunk in file_chunks(item.file, item.name, opener.settings, opener.notation, as_text(item)):
+                    yield ChunkWork(item, make_chunk)
+                progress.advance(1)
+
+        if inputs:
+            opener.spool_chunks(work())
+
+
+def _as_list(given: object) -> Sequence[object]:
+    if isinstance(given, list | tuple):
+        return given
+    return [given]
+
+
+def _fingerprint(file: File) -> str:
+    # Where nothing would show a change, the file must count as changed every time.
+    return f"{file.stat.size}-{file.stat.version or secrets.token_hex(8)}"

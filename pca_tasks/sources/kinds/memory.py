@@ -1,0 +1,56 @@
+"""Arrays and tables in memory, as sources."""
+
+import numpy as np
+import pyarrow as pa
+
+from pca_tasks.sources.columns import Survey
+from pca_tasks.sources.fingerprints import fingerprint_of
+from pca_tasks.sources.inputs import Input
+from pca_tasks.sources.opening import Opener
+from pca_tasks.sources.source import Source
+from pca_tasks.sources.tables import MatrixSplit, as_frame, as_matrix, is_instance, is_table
+
+_SPLIT_CELLS = 4_000_000
+
+
+class ArrayInMemory(Source):
+    """A 2-D array, or a list of rows. Its columns are named x0, x1, …"""
+
+    @staticmethod
+    def accepts(given: object) -> bool:
+        return isinstance(given, np.ndarray | list | tuple)
+
+    def __init__(self, given: object, opener: Opener) -> None:
+        matrix = as_matrix(given)
+        rows, columns = matrix.shape
+        kind = pa.from_numpy_dtype(matrix.dtype)
+        item = Input("<array>", fingerprint=fingerprint_of(matrix, []), held=matrix)
+        item.add_survey(Survey(item.name, rows, pa.schema([(f"x{j}", kind) for j in range(columns)])))
+        step = max(_SPLIT_CELLS // max(columns, 1), 256)
+        item.splits = [MatrixSplit(matrix[start : start + step]) for start in range(0, rows, step)]
+        self.inputs = [item]
+
+
+class TableInMemory(Source):
+    """A pandas, Polars or Arrow table."""
+
+    @staticmethod
+    def accepts(given: object) -> bool:
+        return is_table(given)
+
+    def __init__(self, given: object, opener: Opener) -> None:
+        name = f"<{type(given).__name__}>"
+        frame = as_frame(given)
+        step = max(_SPLIT_CELLS // max(len(frame.columns), 1), 1_024)
+        if opener.settings.executor == "threads":
+            item = Input(name, surveys=[Survey(name, frame.rows, frame.schema, frame.tallies(opener.notation))])
+            item.splits = [frame.slice(start, step) for start in range(0, frame.rows, step)]
+        else:  # workers elsewhere cannot see this memory
+            item = opener.spool_stream(frame.read(list(frame.columns), step), name)
+        item.index = frame.index
+        if isinstance(given, pa.Table):
+            item.take_index(given.schema)
+        if is_instance(given, "pandas", "DataFrame"):
+            item.held = given
+            item.fingerprint = fingerprint_of(frame, list(frame.columns))
+        self.inputs = [item]

@@ -1,0 +1,121 @@
+"""A file of a source: its format, its compression and the partition that its path gives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import unquote
+
+from pca_tasks.errors import PCAError
+from pca_tasks.storage.location import Location
+from pca_tasks.storage.stats import Stat
+
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+FORMATS = {
+    **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
+    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "ipc"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook"),
+}
+# Beside other data these are notes and manifests; alone in a folder they are the data.
+DOUBTFUL_FORMATS = {".txt": "csv", ".dat": "csv", ".json": "jsonl"}
+
+_ARCHIVES = (".zip", ".xz", ".7z", ".tar", ".rar", ".tgz")
+_UNSUPPORTED = {
+    ".dta": "a Stata file",
+    **dict.fromkeys((".sav", ".zsav", ".por"), "an SPSS file"),
+    **dict.fromkeys((".sas7bdat", ".xpt"), "a SAS file"),
+    **dict.fromkeys((".rds", ".rda", ".rdata"), "an R data file"),
+    **dict.fromkeys((".h5", ".hdf5", ".h5ad"), "an HDF5 file"),
+    **dict.fromkeys((".duckdb", ".ddb"), "a DuckDB database"),
+    **dict.fromkeys((".sqlite", ".sqlite3", ".db"), "a database"),
+    **dict.fromkeys((".npy", ".npz"), "a NumPy file"),
+    **dict.fromkeys((".pkl", ".pickle"), "a pickle"),
+    ".mat": "a MATLAB file",
+    ".nc": "a NetCDF file",
+    ".orc": "an ORC file",
+    ".avro": "an Avro file",
+    ".pdf": "a PDF",
+}
+# How files start that are taken for text by their ending, and the ending that they need.
+_MISNAMED = {
+    b"PAR1\x15": ("Parquet", ".parquet"),
+    b"ARROW1\0": ("Arrow", ".arrow"),
+    b"\x1f\x8b": ("compressed with gzip", ".csv.gz"),
+    b"\x28\xb5\x2f\xfd": ("compressed with zstd", ".csv.zst"),
+    b"PK\x03\x04": ("a workbook or a zip archive", ".xlsx"),
+    b"\xd0\xcf\x11\xe0": ("a workbook", ".xls"),
+}
+
+
+@dataclass(frozen=True)
+class File:
+    location: Location
+    stat: Stat
+    named: bool = False  # given by its own path, not found by a scan
+
+    @cached_property
+    def _suffixes(self) -> tuple[str, str]:
+        stem, packed = self.location.name.lower(), ""
+        for suffix in COMPRESSIONS:
+            if stem.endswith(suffix):
+                stem, packed = stem.removesuffix(suffix), suffix
+        return ("." + stem.rpartition(".")[2] if "." in stem else ""), packed
+
+    @property
+    def suffix(self) -> str:
+        return self._suffixes[0]
+
+    @property
+    def compression(self) -> str | None:
+        return COMPRESSIONS.get(self._suffixes[1])
+
+    @cached_property
+    def format(self) -> str:
+        if known := FORMATS.get(self.suffix) or DOUBTFUL_FORMATS.get(self.suffix):
+            return known
+        if self.is_empty:
+            return "csv"
+        return "parquet" if self.location.read(0, 4) in (b"PAR1", b"PARE") else "csv"
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.stat.size and not self.location.is_http  # a web server need not give a size
+
+    @cached_property
+    def partition(self) -> dict[str, str | None]:
+        return partition_of(self.location)
+
+
+def partition_of(location: Location) -> dict[str, str | None]:
+    """The Hive keys in the path. Values stay text, so 007 is not 7."""
+    pairs = [folder.split("=", 1) for folder in str(location).split("/")[:-1] if "=" in folder[1:]]
+    return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
+
+
+def refuse_unreadable(file: File, name: str) -> None:
+    """Fail if the file is empty, or has the ending of a format that is not read."""
+    if file.is_empty:
+        raise PCAError(f"{name} is empty.")
+    if file.suffix in _ARCHIVES:
+        raise PCAError(f"{name} is an archive. Unpack it, or compress it as .gz, .bz2, .zst or .lz4.")
+    if kind := _UNSUPPORTED.get(file.suffix):
+        raise _unsupported(name, kind)
+
+
+def refuse_binary(start: bytes, name: str, encoding: str) -> None:
+    """Fail if a file that should be text starts as no text does."""
+    for signature, (kind, ending) in _MISNAMED.items():
+        if start.startswith(signature):
+            raise PCAError(f"{name} is {kind}, not plain text. Give it the ending of its format, such as {ending}.")
+    first_line = start.partition(b"\n")[0]
+    is_wide = encoding.startswith(("utf-16", "utf-32")) or start.startswith((b"\xff\xfe", b"\xfe\xff"))
+    has_controls = any(0 < byte < 9 for byte in start) and b"\0" in start
+    if not is_wide and (has_controls or b"\0\0\0\0" in first_line.strip(b"\0")):
+        raise _unsupported(name, "a binary file")
+
+
+def _unsupported(name: str, kind: str) -> PCAError:
+    return PCAError(
+        f"{name} is {kind}, and the format is not supported. "
+        "Save the table as Parquet or CSV, or read it in Python and pass the table."
+    )

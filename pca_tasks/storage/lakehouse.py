@@ -1,0 +1,72 @@
+"""Tells the folders of Delta, Iceberg and Hudi tables, whose log and not their files says which rows they hold."""
+
+from collections.abc import Iterable
+
+from pca_tasks.errors import PCAError
+from pca_tasks.executors.threads import Threads
+from pca_tasks.storage.location import Location
+
+_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_REMOTE_REQUESTS = 16
+
+
+def refuse_reading_table(folders: Iterable[Location]) -> None:
+    """Fail if one of these folders of Parquet files is, or lies within, a table."""
+    if found := _table_around(folders):
+        raise _cannot_read(found)
+
+
+def refuse_log(folder: Location) -> None:
+    """Fail if this folder, which a scan came upon, is the log of a table."""
+    if kind := _LOGS.get(folder.name):
+        raise _cannot_read(f"the {kind} table {folder.parent}")
+
+
+def refuse_writing_in_table(folder: Location) -> None:
+    """Fail if this folder is, or lies within, a table."""
+    if found := _table_around([folder]):
+        raise PCAError(
+            f"{folder} is in {found}, whose readers would never see files that its log does not list. "
+            "Write somewhere else."
+        )
+
+
+def _cannot_read(table: str) -> PCAError:
+    return PCAError(
+        f"The source has files of {table}, which include deleted rows. "
+        "Read the table with its own library, and pass the Arrow stream."
+    )
+
+
+def _table_around(folders: Iterable[Location]) -> str | None:
+    candidates: dict[str, Location] = {}
+    for folder in folders:
+        if folder.is_http:
+            continue
+        folder = folder.at(folder.real) if folder.is_local else folder
+        # Tables leave alone what lies in a folder whose name starts with _ and is no partition.
+        while folder.path.strip("/") and folder.path not in candidates and not _is_set_apart(folder):
+            candidates[folder.path] = folder
+            folder = folder.parent
+    # Each look at a remote folder costs requests, and a source can have thousands of partitions.
+    roots = [folder for folder in candidates.values() if folder.is_local or "=" not in folder.name]
+    requests = Threads(1 if all(folder.is_local for folder in roots) else _REMOTE_REQUESTS)
+    return next(filter(None, list(requests.map(_table_at, roots))), None)
+
+
+def _is_set_apart(folder: Location) -> bool:
+    return folder.name.startswith("_") and "=" not in folder.name
+
+
+def _table_at(folder: Location) -> str | None:
+    try:
+        for log, kind in _LOGS.items():
+            if (folder / log).stat() is not None:
+                return f"the {kind} table {folder}"
+        if folder.name == "data":
+            names = (folder.parent / "metadata").names()
+            if any(name.endswith((".metadata.json", ".metadata.json.gz")) for name in names):
+                return f"the Iceberg table {folder.parent}"
+    except PCAError:
+        pass  # access often stops short of the folders above a source
+    return None
