@@ -205,7 +205,9 @@ def _settings(config: str | None, flags: Settings | None) -> Settings:
         from pca_tasks.storage.location import Location
 
         settings = Settings.of(read_document(Location.of(config)))
-    return settings.replace({name: getattr(flags, name) for name in flags.model_fields_set}) if flags else settings
+    if flags:
+        return settings.replace({name: getattr(flags, name) for name in flags.model_fields_set})
+    return settings
 
 
 @contextmanager

@@ -75,13 +75,17 @@ def quoted(names: Iterable[str], most: int = 5) -> str:
     """Names for a message: quoted, so that control characters stay inert, and cut short."""
     listed = list(names)
     shown = ", ".join(repr(shorten(name, 80)) for name in listed[:most])
-    return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+    if len(listed) <= most:
+        return shown
+    return f"{shown} and {len(listed) - most:,} more"
 
 
 def shorten(text: str, most: int) -> str:
     """Cut from the middle, since long names tend to differ at their ends."""
     half = (most - 1) // 2
-    return text if len(text) <= most else f"{text[: most - 1 - half]}…{text[-half:]}"
+    if len(text) <= most:
+        return text
+    return f"{text[: most - 1 - half]}…{text[-half:]}"
 
 
 def printable(text: str) -> str:
@@ -99,7 +103,9 @@ def readable_path(path: str) -> str:
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence offering the closest known name, or nothing."""
     close = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    if close:
+        return f" Did you mean {close[0]!r}?"
+    return ""
 
 
 def without_secrets(text: str) -> str:

@@ -58,11 +58,15 @@ def _as_names(value: object) -> object:
 def _as_list(value: object) -> object:
     if isinstance(value, str | int | float):
         return [value]
-    return list(value) if isinstance(value, Iterable) else value
+    if isinstance(value, Iterable):
+        return list(value)
+    return value
 
 
 def _as_text(value: object) -> object:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value
 
 
 def _describe(value: object) -> str | None:
@@ -208,7 +212,8 @@ class Settings(BaseModel):
     @field_validator("delimiter")
     @classmethod
     def _one_character(cls, value: str | None) -> str | None:
-        value = "\t" if value in (r"\t", "tab") else value
+        if value in (r"\t", "tab"):
+            value = "\t"
         if value is not None and (len(value) != 1 or not value.isascii() or value in '\r\n"'):
             raise ValueError("it must be one ASCII character, other than a quote or a line end")
         return value

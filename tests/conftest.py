@@ -85,3 +85,10 @@ def api(prefect_url, monkeypatch):
             return wait_for(answer).raise_for_status().json()
 
         yield post
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    """Makes 60 columns count as wide."""
+    monkeypatch.setattr("pca_tasks.core.solvers.BIG_MATRIX_SIDE", 20)
+    monkeypatch.setattr("pca_tasks.core.solvers.MAX_MATRIX_SIDE", 55)

@@ -1,6 +1,7 @@
 """Data, oracles and processes that several test files use."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -34,6 +35,12 @@ def reference(name):
     return path
 
 
+def classic(name):
+    expected = json.loads((CLASSIC / "expected.json").read_text())[name]
+    table = pd.read_csv(CLASSIC / f"{name}.csv")
+    return table[expected["columns"]].dropna(), expected
+
+
 def matrix(n=200, d=5, *, factors=3, noise=0.3, seed=0):
     """Rows from one fixed process: the seed varies only the rows."""
     mixing = np.random.default_rng(1000).normal(size=(factors, d)) * np.linspace(2, 1, factors)[:, None]
@@ -55,6 +62,11 @@ def save(data, path, **options):
     table = pa.Table.from_pandas(data, preserve_index=False) if isinstance(data, pd.DataFrame) else pa.table(data)
     pq.write_table(table, path, **options)
     return path
+
+
+def as_each_source(x):
+    x.to_csv("a.csv", index=False)
+    return [x, "a.csv", save(x, "a.parquet", row_group_size=70)]
 
 
 def svd_pca(x, scale="zscore", weights=None):

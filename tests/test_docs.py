@@ -1,11 +1,16 @@
 """The manual's examples run, its links lead somewhere, and its generated parts are current."""
 
+import doctest
+import inspect
+import pydoc
 import re
 import runpy
 import shutil
 
 import pytest
 from support import ROOT, WINE
+
+import pca_tasks
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -24,6 +29,23 @@ def test_examples_run(page, api, capsys):
         printed = capsys.readouterr().out.splitlines()
         for expected in re.findall(r"print\(.*\)  # (.*)", example):
             assert expected in printed
+
+
+@pytest.mark.parametrize("name", pca_tasks.__all__)
+def test_help_on_a_public_name_has_an_example_that_runs(name, api):
+    shutil.copy(WINE, "wine.csv")
+    public = getattr(pca_tasks, name)
+    texts = [inspect.getdoc(public)]
+    if name in ("Model", "Run"):
+        methods = inspect.getmembers(public, lambda member: inspect.isfunction(member) or inspect.ismethod(member))
+        texts += [inspect.getdoc(method) for called, method in methods if not called.startswith("_")]
+    elif not inspect.isclass(public):
+        for part in ["Returns:", "Raises:", *(f"{argument}: " for argument in inspect.signature(public).parameters)]:
+            assert part in texts[0]
+    assert all("Example:" in text for text in texts)
+    assert "Example:" in pydoc.render_doc(public)
+    examples = doctest.DocTestParser().get_doctest("\n\n".join(texts), {name: public}, name, None, None)
+    assert doctest.DocTestRunner().run(examples).failed == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,7 +1,7 @@
 """Binds a contract to a source: matches their columns, and sorts the rules by what they need to see."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ _KEEP = {"all": False, "exclude_first": "first", "exclude_last": "last"}
 
 class _Match(NamedTuple):
     name: str  # of the source's column
-    spelt: Any  # by the contract
+    spelt: Hashable  # by the contract
     part: Any  # its pandera Column or Index
 
 
@@ -44,9 +44,14 @@ def bind(schema: pandera.DataFrameSchema, dataset: Dataset, missing: MissingValu
 
     Without `stream_code`, even code that judges one row at a time goes to the pass on whole columns.
     """
-    frame = dataset.inputs[0].held if isinstance(dataset.inputs[0].held, pd.DataFrame) else None
+    frame = None
+    if isinstance(dataset.inputs[0].held, pd.DataFrame):
+        frame = dataset.inputs[0].held
     index = _index_columns(dataset, frame)
-    row_numbers = dataset.inputs[0].row_numbers if len(dataset.inputs) == 1 else RowNumbers()
+    if len(dataset.inputs) == 1:
+        row_numbers = dataset.inputs[0].row_numbers
+    else:
+        row_numbers = RowNumbers()
     columns, levels = _match_columns(schema, dataset), _match_index(schema, dataset, index, row_numbers)
     _refuse_changes(schema, [match.part for match in columns + levels])
     dropped = _check_structure(schema, dataset, columns + levels)
@@ -56,18 +61,27 @@ def bind(schema: pandera.DataFrameSchema, dataset: Dataset, missing: MissingValu
     views = _views(schema, dataset, frame, columns, levels)
     numbers_view = views.pop(ROW_NUMBERS, View(pa.field(ROW_NUMBERS, pa.int64()), None, "other"))
     shape = Shape(views, index, row_numbers, numbers_view, dropped, missing)
-    originals = {} if frame is None else _originals(frame, shape)
+    if frame is None:
+        originals = {}
+    else:
+        originals = _originals(frame, shape)
     whole = {ROW_NUMBERS, *originals, *_of_another_type(shape, dataset)}
 
     sorter = _Sorter(shape, whole, stream_code=stream_code and not originals)
     rules = sorter.rules(schema, columns + levels, warn=False)
     rules.whole.unique.extend(_unique_groups(schema, dataset, columns + levels, levels))
     if isinstance(schema.dtype, PydanticModel):
-        (rules.streamed if sorter.stream_code else rules.whole).record_types.append(schema.dtype)
+        if sorter.stream_code:
+            rules.streamed.record_types.append(schema.dtype)
+        else:
+            rules.whole.record_types.append(schema.dtype)
     rules = replace(rules, notes=_absent_optional_columns(schema, columns))
     keeps_index = frame is not None and not any(views[m.name].coerce for m in levels if m.name in views)
     warnings = sorter.rules(schema, columns + levels, warn=True)
-    return Binding(rules, warnings, originals, frame.index if frame is not None and keeps_index else None)
+    own_index = None
+    if frame is not None and keeps_index:
+        own_index = frame.index
+    return Binding(rules, warnings, originals, own_index)
 
 
 @dataclass(frozen=True)
@@ -83,13 +97,19 @@ class _Sorter:
             checks = [check for check in part.checks if check.raise_warning == warn]
             on_cells = tuple(filter(self._judges_rows_alone, checks))
             if on_cells or not warn:
-                stage = rules.whole if name in self.whole else rules.streamed
+                if name in self.whole:
+                    stage = rules.whole
+                else:
+                    stage = rules.streamed
                 stage.columns.append(ColumnRule(self.shape.view(name), warn or part.nullable, on_cells))
             rules.whole.checks.extend((name, check) for check in checks if not self._judges_rows_alone(check))
         for check in schema.checks:
             if check.raise_warning == warn:
                 streams = self._judges_rows_alone(check) and self.whole == {ROW_NUMBERS}
-                (rules.streamed if streams else rules.whole).checks.append((None, check))
+                if streams:
+                    rules.streamed.checks.append((None, check))
+                else:
+                    rules.whole.checks.append((None, check))
         return rules
 
     def _judges_rows_alone(self, check: pandera.Check) -> bool:
@@ -114,7 +134,9 @@ def _match_columns(schema: pandera.DataFrameSchema, dataset: Dataset) -> list[_M
         if part.regex:
             its_own = [_Match(name, name, part) for name in plain if re.match(spelt, name)]
         else:
-            its_own = [_Match(found[str(spelt)], spelt, part)] if str(spelt) in found else []
+            its_own = []
+            if str(spelt) in found:
+                its_own = [_Match(found[str(spelt)], spelt, part)]
         matches += its_own
         if part.required and not its_own:
             lost.append(str(spelt))
@@ -137,7 +159,9 @@ def _match_index(
     matches = []
     for place, level in enumerate(levels):
         if level.name is None:
-            name = names[place] if place < len(names) else None
+            name = None
+            if place < len(names):
+                name = names[place]
         else:
             name = next((name for name, own in held.items() if own == level.name), None)
             name = name or (level.name if level.name in dataset.columns else None)
@@ -169,7 +193,9 @@ def _check_structure(schema: pandera.DataFrameSchema, dataset: Dataset, matches:
     in_order = dict.fromkeys(match.name for match in matches if isinstance(match.part, pandera.Column))
     if schema.ordered and list(in_order) != [name for name in dataset.columns if name in in_order]:
         raise ChecksFailed(f"The columns of {dataset.name} are not in the contract's order.")
-    return tuple(extra) if schema.strict == "filter" else ()
+    if schema.strict == "filter":
+        return tuple(extra)
+    return ()
 
 
 def _under_table_dtype(
@@ -192,7 +218,10 @@ def _views(
     columns: Sequence[_Match],
     levels: Sequence[_Match],
 ) -> dict[str, View]:
-    labels = {} if frame is None else {str(label): label for label in frame.columns}
+    if frame is None:
+        labels = {}
+    else:
+        labels = {str(label): label for label in frame.columns}
     views = {name: view_of(c, labels.get(name, name), None, coerce=False) for name, c in dataset.columns.items()}
     table_dtype = schema.dtype
     if isinstance(table_dtype, PydanticModel):
@@ -204,11 +233,16 @@ def _views(
     for match in [*columns, *levels]:
         name, spelt, part = match
         is_level = isinstance(part, pandera.Index)
-        dtype = part.dtype if is_level or table_dtype is None else table_dtype
+        dtype = table_dtype
+        if is_level or table_dtype is None:
+            dtype = part.dtype
         coerce = part.coerce or schema.coerce or (is_level and schema.index.coerce)
         if name not in views or dtype is not None or views[name].dtype is None:
             column = dataset.columns.get(name) or Column(name, [pa.int64()], label="pandas index")
-            views[name] = view_of(column, labels.get(name, spelt) if spelt == name else spelt, dtype, coerce=coerce)
+            label = spelt
+            if spelt == name:
+                label = labels.get(name, spelt)
+            views[name] = view_of(column, label, dtype, coerce=coerce)
     return views
 
 
@@ -244,7 +278,9 @@ def _unique_groups(
         ((name,), _KEEP[part.report_duplicates]) for name, _, part in matches if part.unique
     ]
     together = schema.unique or []
-    for group in together if any(isinstance(item, list) for item in together) else [together]:
+    if not any(isinstance(item, list) for item in together):
+        together = [together]
+    for group in together:
         found = match_names(map(str, group), dataset.columns)
         if lost := [str(name) for name in group if str(name) not in found and name not in schema.columns]:
             raise ChecksFailed(f"{dataset.name} lacks {quoted(lost)}, which the contract wants unique.")
@@ -263,4 +299,6 @@ def _absent_optional_columns(schema: pandera.DataFrameSchema, matches: Sequence[
         for name, part in schema.columns.items()
         if not part.regex and name not in present and (getattr(part, "on_missing", None) or usual) == "warn"
     ]
-    return (f"The contract warns that the source lacks {quoted(absent)}.",) if absent else ()
+    if absent:
+        return (f"The contract warns that the source lacks {quoted(absent)}.",)
+    return ()

@@ -1,5 +1,6 @@
 """A batch's columns in the types that a contract declares, as pandas series for pandera's checks."""
 
+import datetime as dt
 from decimal import Decimal
 from typing import Any
 
@@ -25,12 +26,16 @@ def typed_cells(batch: Batch, view: View, missing: MissingValues, unfit: Verdict
     field, family = view.field, view.family
     if family in ("number", "whole"):
         values = _numbers(numbers_of(batch, field.name, unfit, missing), field, family, view.dtype, unfit)
-        return values.cast(pa.float32(), safe=False) if family == "number" and view.is_float32 else values
+        if family == "number" and view.is_float32:
+            return values.cast(pa.float32(), safe=False)
+        return values
     if _is_written_decimal(view):
         return numbers_of(batch, field.name, unfit, missing)
     if family == "text" or (family == "pandera" and view.wants_text and is_text(batch.column(field.name).type)):
         is_category = pa.types.is_dictionary(field.type) and family == "pandera"
-        return without_missing(batch.conformed(field if is_category else field.with_type(pa.large_string())), missing)
+        if not is_category:
+            field = field.with_type(pa.large_string())
+        return without_missing(batch.conformed(field), missing)
     if family in ("other", "pandera"):
         return without_missing(batch.conformed(field), missing)
 
@@ -56,7 +61,10 @@ def as_series(values: pa.Array | pa.ChunkedArray, view: View) -> pd.Series:
     if pa.types.is_integer(kind) and values.null_count:  # floats, as pandas has them, unless that would round
         is_huge = any(abs(bound or 0) > 2**53 for bound in pc.min_max(values).as_py().values())
         if view.family == "whole" or is_huge:
-            nullable = pd.UInt64Dtype() if kind == pa.uint64() else pd.Int64Dtype()
+            if kind == pa.uint64():
+                nullable = pd.UInt64Dtype()
+            else:
+                nullable = pd.Int64Dtype()
             return values.to_pandas(types_mapper=lambda _: nullable).rename(view.name)
     return values.to_pandas().rename(view.name)
 
@@ -69,7 +77,10 @@ def _is_written_decimal(view: View) -> bool:
 def _numbers(values: pa.Array, field: pa.Field, family: Family, dtype: Any, found: Verdict) -> pa.Array:
     if family == "number":
         return values.cast(pa.float64(), safe=False)
-    wide = pa.uint64() if not dtype.signed and dtype.bit_width == 64 else pa.int64()
+    if not dtype.signed and dtype.bit_width == 64:
+        wide = pa.uint64()
+    else:
+        wide = pa.int64()
     limits = np.iinfo(f"{'' if dtype.signed else 'u'}int{dtype.bit_width}")
     if pa.types.is_decimal(values.type) and values.type.scale:
         values = values.cast(pa.float64())
@@ -95,14 +106,16 @@ def _booleans(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(text, _TRUE), True, pc.if_else(pc.is_in(text, _FALSE), False, None))
 
 
-def _times(cells: pa.Array, family: Family, zone: Any) -> pa.Array:
+def _times(cells: pa.Array, family: Family, zone: dt.tzinfo | str | None) -> pa.Array:
     if not pa.types.is_temporal(cells.type):
         # Only ISO 8601: 01/02/2024 is two different days.
         cells = _iso_times(cells.cast(pa.string()), zone)
-    return cells.cast(pa.date32(), safe=False) if family == "date" else cells
+    if family == "date":
+        return cells.cast(pa.date32(), safe=False)
+    return cells
 
 
-def _iso_times(text: pa.Array, zone: Any) -> pa.Array:
+def _iso_times(text: pa.Array, zone: dt.tzinfo | str | None) -> pa.Array:
     """A time with no offset is one of the zone's own clock."""
     times = pd.to_datetime(text.to_pandas(), errors="coerce", format="ISO8601", utc=True).dt.as_unit("us")
     converted = times.dt.tz_convert(zone)

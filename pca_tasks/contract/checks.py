@@ -47,7 +47,9 @@ def builtin_name(check: pandera.Check) -> str | None:
     if check.name in BUILT_IN_CHECKS and makes_it(check.name):
         return check.name
     names = list(filter(makes_it, BUILT_IN_CHECKS))
-    return names[0] if len(names) == 1 else None
+    if len(names) != 1:
+        return None
+    return names[0]
 
 
 def bounds_of(check: pandera.Check) -> list[Bound] | None:
@@ -65,7 +67,9 @@ def bounds_of(check: pandera.Check) -> list[Bound] | None:
     else:
         return None
     is_plain = all(isinstance(value, int | float | np.integer | np.floating) for _, value in bounds)
-    return [(compare, float(value)) for compare, value in bounds] if is_plain else None
+    if not is_plain:
+        return None
+    return [(compare, float(value)) for compare, value in bounds]
 
 
 def are_within(low: float, high: float, bounds: list[Bound], *, single: bool) -> bool:
@@ -89,7 +93,9 @@ def failure_of(check: pandera.Check, column: str | None) -> Failure:
 
 def failing_rows(check: pandera.Check, column: str | None, cells: pd.Series | pd.DataFrame, key: Any = None) -> Array:
     """A mask of the rows that fail the check. `key` is the column to check, where a check groups a table."""
-    about = f"The check {_label(check)}" + (f" on {column!r}" if column else "")
+    about = f"The check {_label(check)}"
+    if column:
+        about += f" on {column!r}"
     try:
         failed = _run(check, cells, key)
     except Exception as error:  # its message may quote cells

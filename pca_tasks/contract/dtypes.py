@@ -23,7 +23,9 @@ def judge_dtype(cells: pd.Series, dtype: Any, *, coerce: bool) -> tuple[pd.Serie
     if not coerce and not fails_whole(present, dtype):
         fits = dtype.check(Engine.dtype(present.dtype), present)
         unfit[present.index] = ~np.asarray(fits, bool)
-        return (cells.mask(unfit) if unfit.any() else cells), unfit
+        if unfit.any():
+            cells = cells.mask(unfit)
+        return cells, unfit
 
     # Of a column of another type, pandera names the cells that it could not coerce, or else the column itself.
     try:
@@ -100,5 +102,8 @@ def _rows_named_by(error: ParserError, column: object, dtype: Any) -> Array:
 
 
 def _cannot_coerce(column: object, dtype: Any) -> ChecksFailed:
-    what = "the rows" if column is None else f"column {column!r}"
+    if column is None:
+        what = "the rows"
+    else:
+        what = f"column {column!r}"
     return ChecksFailed(f"pandera cannot coerce {what} to {dtype_name(dtype)}, and singles out no row.")

@@ -41,8 +41,12 @@ def starting_contract(roles: Roles) -> str:
     for field in roles.rejected_columns:
         reason = roles.reasons.get(field.name)
         if reason not in ("pandas index", "partition key"):
-            dtype = "float64" if field.name in numeric else _dtype(field.type, reason)
-            columns[field.name] = ({"dtype": dtype} if dtype else {}) | {"nullable": True}
+            dtype = _dtype(field.type, reason)
+            if field.name in numeric:
+                dtype = "float64"
+            columns[field.name] = {"dtype": dtype, "nullable": True}
+            if dtype is None:
+                del columns[field.name]["dtype"]
     document = {"schema_type": "dataframe", "columns": columns, "coerce": True}
     return _ADVICE + yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
 
@@ -56,4 +60,8 @@ def _dtype(kind: pa.DataType, reason: str | None) -> str | None:
         return "float64"
     if pa.types.is_timestamp(kind) and kind.tz is None:
         return "datetime64[ns]"
-    return "boolean" if pa.types.is_boolean(kind) else "str" if is_text(kind) else None
+    if pa.types.is_boolean(kind):
+        return "boolean"
+    if is_text(kind):
+        return "str"
+    return None

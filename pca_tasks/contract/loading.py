@@ -48,7 +48,7 @@ _SCHEMA_KEYS = {
 }
 
 
-def load_contract(contract: Any) -> pandera.DataFrameSchema:
+def load_contract(contract: object) -> pandera.DataFrameSchema:
     """From a schema, a DataFrameModel, a YAML or JSON file, or module:name."""
     if isinstance(contract, str):
         if re.fullmatch(r"[\w.]+:\w+", contract):
@@ -72,7 +72,10 @@ def from_document(document: Mapping[str, Any], name: str) -> pandera.DataFrameSc
         _check_keys(document, _SCHEMA_KEYS, f"The contract {name}")
         _check_checks(document.get("checks"), f"The contract {name}")
         columns = document.get("columns") or {}
-        listed = columns.items() if isinstance(columns, dict) else [(c["name"], c) for c in columns]
+        if isinstance(columns, dict):
+            listed = list(columns.items())
+        else:
+            listed = [(c["name"], c) for c in columns]
         for column, keys in [*listed, *(("index", level) for level in document.get("index") or ())]:
             _check_column(keys, f"Column {column!r} of the contract {name}")
         return deserialize_schema(_unshared(document))
@@ -84,7 +87,9 @@ def _unshared(value: Any) -> Any:
     """A copy that shares no node: pandera edits what it reads, and YAML aliases share theirs."""
     if isinstance(value, Mapping):
         return {key: _unshared(item) for key, item in value.items()}
-    return [_unshared(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_unshared(item) for item in value]
+    return value
 
 
 def index_levels(schema: pandera.DataFrameSchema) -> list[Any]:
@@ -107,7 +112,7 @@ def needs_of(schema: pandera.DataFrameSchema) -> Needs:
     return Needs(tuple(map(str, names)), (*patterns, r"index$|__index_level_"))
 
 
-def _import(reference: str) -> Any:
+def _import(reference: str) -> object:
     module, name = reference.split(":")
     sys.path.insert(0, here := os.getcwd())  # a console script does not look in the working folder
     try:
@@ -122,7 +127,7 @@ def _known_checks() -> set[str]:
     return _FILE_CHECKS | set(pandera.Check.REGISTERED_CUSTOM_CHECKS)
 
 
-def _check_keys(keys: Any, known: set[str], where: str) -> None:
+def _check_keys(keys: object, known: set[str], where: str) -> None:
     if not isinstance(keys, Mapping):
         raise PCAError(f"{where} must be a mapping of keys to values.")
     for key in keys:

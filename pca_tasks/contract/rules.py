@@ -115,7 +115,9 @@ class Stage:
             if name is not None and check.groupby is None:
                 failing = failing_rows(check, name, table.indexed_series(name))
             else:
-                key = None if name is None else table.shape.views[name].name
+                key = None
+                if name is not None:
+                    key = table.shape.views[name].name
                 failing = failing_rows(check, name, table.frame, key)
             add_failure(verdict, failure_of(check, name), failing)
         for dtype in self.record_types:
@@ -176,7 +178,9 @@ def _extremes(values: pa.Array | pa.ChunkedArray) -> Extremes:
     if pa.types.is_float16(values.type):
         values = values.cast(pa.float32())
     low, high = pc.min_max(values).as_py().values()
-    return (np.nan, np.nan) if low is None else (low, high)
+    if low is None:
+        return np.nan, np.nan
+    return low, high
 
 
 def _signature(check: pandera.Check) -> list[object]:

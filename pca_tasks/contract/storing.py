@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pandera.pandas as pandera
 from pandera.io.pandas_io import serialize_schema
@@ -55,7 +56,10 @@ def restored(declared: Mapping[str, Any], categories: Mapping[str, Mapping[str, 
 
 def _parts(schema: pandera.DataFrameSchema) -> list[Any]:
     levels = index_levels(schema)
-    return [schema, *schema.columns.values(), *levels, *([schema.index] if len(levels) > 1 else [])]
+    parts = [schema, *schema.columns.values(), *levels]
+    if len(levels) > 1:
+        parts.append(schema.index)
+    return parts
 
 
 def _demands(part: Any) -> list[object]:
@@ -68,13 +72,15 @@ def _demands(part: Any) -> list[object]:
     return [part.dtype, getattr(part.dtype, "to_datetime_kwargs", None), flags, sorted(checks, key=lambda c: c[0])]
 
 
-def _comparable(value: Any) -> Any:
-    return set(value) if pd.api.types.is_list_like(value) else value
+def _comparable(value: Any) -> object:
+    if pd.api.types.is_list_like(value):
+        return set(value)
+    return value
 
 
-def _plain_value(value: Any) -> Any:
+def _plain_value(value: object) -> object:
     if isinstance(value, pandera.DataType):
         return str(value)
-    if type(value).__module__ == "numpy":
+    if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     raise TypeError

@@ -95,7 +95,9 @@ class Table:
         if not self.shape.index:
             return self._row_numbers
         levels = [pd.Index(self.series(name)).rename(level) for name, level in self.shape.index.items()]
-        return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+        if len(levels) == 1:
+            return levels[0]
+        return pd.MultiIndex.from_arrays(levels)
 
     @cached_property
     def frame(self) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """A column of the source as the contract sees it, and which kind of reading its dtype gets."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -18,7 +19,7 @@ Family = Literal["number", "whole", "text", "boolean", "time", "date", "other", 
 @dataclass(frozen=True)
 class View:
     field: pa.Field  # as the source has it
-    name: Any  # as the contract spells it
+    name: Hashable  # as the contract spells it
     family: Family
     dtype: Any = None
     coerce: bool = False
@@ -48,7 +49,7 @@ class View:
         return narrowed or self.field.type in (pa.float32(), pa.float16())
 
 
-def view_of(column: Column, name: Any, dtype: Any, *, coerce: bool) -> View:
+def view_of(column: Column, name: Hashable, dtype: Any, *, coerce: bool) -> View:
     """Fails if the column's type rules the dtype out. A text file has no types, so its cells are always coerced."""
     family = _family(dtype, column, coerce)
     if family == "pandera" and column.untyped and not isinstance(dtype, dtypes.Decimal):
@@ -59,9 +60,15 @@ def view_of(column: Column, name: Any, dtype: Any, *, coerce: bool) -> View:
 
 def _family(dtype: Any, column: Column, coerce: bool) -> Family:
     if dtype is None:
-        return "number" if column.has_text and column.holds_numbers else "other"
+        if column.has_text and column.holds_numbers:
+            return "number"
+        return "other"
     kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in column.types]
-    typed = [] if column.untyped else [kind for kind in kinds if not is_text(kind)]  # text is judged cell by cell
+    # Text is judged cell by cell.
+    if column.untyped:
+        typed = []
+    else:
+        typed = [kind for kind in kinds if not is_text(kind)]
     if isinstance(dtype, dtypes.Timestamp | dtypes.Date):
         return _time_family(dtype, typed)
 
@@ -93,6 +100,10 @@ def _time_family(dtype: Any, typed: list[pa.DataType]) -> Family:
     ):
         return "pandera"
     if not isinstance(dtype, dtypes.Timestamp):
-        return "date" if all(map(pa.types.is_date, typed)) else "pandera"
+        if all(map(pa.types.is_date, typed)):
+            return "date"
+        return "pandera"
     zone = str(getattr(dtype, "tz", None))
-    return "time" if all(pa.types.is_timestamp(kind) and str(kind.tz) == zone for kind in typed) else "pandera"
+    if all(pa.types.is_timestamp(kind) and str(kind.tz) == zone for kind in typed):
+        return "time"
+    return "pandera"

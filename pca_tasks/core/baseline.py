@@ -80,8 +80,12 @@ class Baseline:
     def independent_rows(self) -> float:
         """About how many independent rows the training data is worth, in a typical feature."""
         jitter = self.usual.jitter[self.usual.deviation > 0]
-        step = float(np.median(jitter)) ** 2 if len(jitter) else 1.0
-        return np.inf if step > 0.25 else self.sampled_rows * step / (2 - step)
+        step = 1.0
+        if len(jitter):
+            step = float(np.median(jitter)) ** 2
+        if step > 0.25:
+            return np.inf
+        return self.sampled_rows * step / (2 - step)
 
     def over(self, rows: float) -> tuple[Swings, float]:
         """The swings, and the worst share of flagged rows, for stretches of this length."""
@@ -155,10 +159,15 @@ def _summarize(cells: Array, lengths: Array, rate: float) -> tuple[Usual, Array]
     usual = Usual(low_fence, high_fence, middle + offset, deviation, *shape)
 
     sums, sums_of_squares, changes = _running(cells), _running(squares), _running(steps != 0)
-    absences, gaps = (_running(absent), _running(missing)) if has_gaps else (None, None)
+    absences, gaps = None, None
+    if has_gaps:
+        absences, gaps = _running(absent), _running(missing)
     swings = np.zeros((len(Swings._fields), len(lengths), len(cells)))
     for place, length in enumerate(lengths):
-        seen = length if absences is None else length - _over_stretches(absences, length)
+        if absences is None:
+            seen = length
+        else:
+            seen = length - _over_stretches(absences, length)
         seen = np.where(seen >= max(length / 4, 2), seen, np.nan)
         means = _over_stretches(sums, length) / seen
         variances = np.maximum(_over_stretches(sums_of_squares, length) - seen * means**2, 0) / (seen - 1)
@@ -184,5 +193,7 @@ def _running(cells: Array) -> Array:
 
 def _over_stretches(running: Array, length: int) -> Array:
     """The totals of overlapping stretches, counted back from the last row so that the newest is among them."""
-    step = max(length // 4, 4) if length > _SHORTEST else length
+    step = length
+    if length > _SHORTEST:
+        step = max(length // 4, 4)
     return running[:, : length - 1 : -step] - running[:, running.shape[1] - 1 - length :: -step]

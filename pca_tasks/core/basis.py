@@ -27,20 +27,29 @@ class Basis:
     @cached_property
     def axes(self) -> Array:
         """The principal axes, k × d. T² and SPE rest on these, so no turn moves them."""
-        return self.components if self.turn is None else self.turn @ self.components
+        if self.turn is None:
+            return self.components
+        return self.turn @ self.components
 
     @cached_property
     def variance(self) -> Array:
         """The variance of each score."""
-        return self.eigenvalues if self.turn is None else self.eigenvalues @ self.turn**2
+        if self.turn is None:
+            return self.eigenvalues
+        return self.eigenvalues @ self.turn**2
 
     def flipped(self, signs: Array) -> "Basis":
         signs = np.where(signs < 0, -1.0, 1.0)
-        turn = None if self.turn is None else self.turn * signs
+        turn = None
+        if self.turn is not None:
+            turn = self.turn * signs
         return Basis(self.components * signs[:, None] + 0.0, self.eigenvalues, turn)  # + 0.0 clears −0
 
     def turned(self, orthogonal: Array) -> "Basis":
-        turn = orthogonal if self.turn is None else self.turn @ orthogonal
+        if self.turn is None:
+            turn = orthogonal
+        else:
+            turn = self.turn @ orthogonal
         return Basis(orthogonal.T @ self.components, self.eigenvalues, turn)
 
 
@@ -93,7 +102,10 @@ def _plane_rotations(loadings: Array) -> Array:
         pull = (squares**2).sum(axis=1) - squares.sum(axis=1) ** 2 / d
         angle = np.where(np.abs(pull - np.abs(pull)) > 1e-9 * d / k, np.angle(pull) / 4, 0)[:, None]
         both[a], both[b] = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
-        quiet_steps = 0 if angle.any() else quiet_steps + 1
+        if angle.any():
+            quiet_steps = 0
+        else:
+            quiet_steps = quiet_steps + 1
         if quiet_steps >= len(seats):
             return both[:, d:].T
         seats[1:] = np.roll(seats[1:], 1)

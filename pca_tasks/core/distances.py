@@ -16,7 +16,9 @@ class Distances(NamedTuple):
 
 def principal_scores(z: Array, axes: Array) -> Array:
     axes = axes.astype(z.dtype, copy=False)
-    return (axes @ z.T).T if z.flags.f_contiguous else z @ axes.T
+    if z.flags.f_contiguous:
+        return (axes @ z.T).T
+    return z @ axes.T
 
 
 def distances(z: Array, axes: Array, eigenvalues: Array) -> Distances:
@@ -29,9 +31,12 @@ def distances(z: Array, axes: Array, eigenvalues: Array) -> Distances:
     # Pythagoras spares a second product, but loses digits where the residual is a sliver of the row.
     length = np.einsum("ij,ij->i", z, z)
     spe = length - squares @ np.ones(len(axes))
-    slivers = np.flatnonzero(spe <= (1e-3 if z.dtype == np.float32 else 1e-4) * length)
+    sliver = 1e-3 if z.dtype == np.float32 else 1e-4
+    slivers = np.flatnonzero(spe <= sliver * length)
     if len(slivers):
-        rows = slice(None) if 2 * len(slivers) > len(z) else slivers
+        rows: Array | slice = slivers
+        if 2 * len(slivers) > len(z):
+            rows = slice(None)
         residual = z[rows] - t[rows] @ axes.astype(z.dtype, copy=False)
         spe[rows] = np.einsum("ij,ij->i", residual, residual)
     return Distances(t, t2, spe)

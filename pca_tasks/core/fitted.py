@@ -70,7 +70,9 @@ class Fitted:
     @cached_property
     def score_unit(self) -> Array:
         """What each score is divided by."""
-        return np.sqrt(self.basis.variance) if self.whiten else np.ones(self.k)
+        if self.whiten:
+            return np.sqrt(self.basis.variance)
+        return np.ones(self.k)
 
     @cached_property
     def projection(self) -> Array:
@@ -87,7 +89,8 @@ class Fitted:
         """d × k: between each feature and each score; 0 for a constant feature."""
         basis = self.basis
         covariance = basis.axes.T * basis.eigenvalues
-        covariance = covariance if basis.turn is None else covariance @ basis.turn
+        if basis.turn is not None:
+            covariance = covariance @ basis.turn
         size = np.sqrt(np.outer(self.scaler.spread, basis.variance))
         return np.divide(covariance, size, out=np.zeros_like(size), where=size > 0)
 
@@ -111,7 +114,9 @@ class Fitted:
 
         Scores take the training mean for a gap. T², SPE and the cause come from the observed cells.
         """
-        gaps = Gaps.of(z) if has_gaps else None
+        gaps = None
+        if has_gaps:
+            gaps = Gaps.of(z)
         (t, t2, spe), filled_with_means = self._distances(z, gaps)
         outlier = ~((t2 <= self.limits.t2) & (spe <= self.limits.spe))  # overflow to NaN is an alarm too
         flagged = np.flatnonzero(outlier)
@@ -134,7 +139,8 @@ class Fitted:
             # An expected value comes from the observed cells, so they share what it adds.
             parts[gaps] = 0
             totals = parts.sum(axis=1)
-            parts *= np.divide(t2 if statistic == "t2" else spe, totals, out=np.ones(len(z)), where=totals > 0)[:, None]
+            wanted = {"t2": t2, "spe": spe}[statistic]
+            parts *= np.divide(wanted, totals, out=np.ones(len(z)), where=totals > 0)[:, None]
         return parts
 
     def reconstruct(self, x: Array) -> Array:
@@ -167,9 +173,10 @@ class Fitted:
         if gaps is None or self.gaps_as_means:
             found = distances(z, axes, self.basis.eigenvalues)
             return found, found.t
-        uncentred = principal_scores(z, axes) if scaler.method == "uncentered" else None
-        found, with_zeros = observed_distances(z, gaps, self._filler, self.basis.eigenvalues)
-        return found, with_zeros if uncentred is None else uncentred
+        if scaler.method == "uncentered":  # a mean is not 0 there
+            with_means = principal_scores(z, axes)
+            return observed_distances(z, gaps, self._filler, self.basis.eigenvalues)[0], with_means
+        return observed_distances(z, gaps, self._filler, self.basis.eigenvalues)
 
     def _parts(self, z: Array, t: Array, statistic: str) -> Array:
         axes = self.basis.axes.astype(z.dtype, copy=False)
@@ -180,4 +187,6 @@ class Fitted:
     def _finish(self, t: Array) -> Array:
         if self.basis.turn is not None:
             t = t @ self.basis.turn.astype(t.dtype, copy=False)
-        return t / self.score_unit.astype(t.dtype, copy=False) if self.whiten else t
+        if self.whiten:
+            return t / self.score_unit.astype(t.dtype, copy=False)
+        return t

@@ -25,7 +25,9 @@ class Gaps(NamedTuple):
             rows, columns = rows[order], columns[order]
         else:
             rows, columns = np.divmod(np.flatnonzero(np.isnan(z)), z.shape[1])
-        return cls(rows, columns) if len(rows) else None
+        if not len(rows):
+            return None
+        return cls(rows, columns)
 
     def among(self, chosen: Array) -> "Gaps":
         """The gaps of some rows, given by ascending position, as they lie in a matrix of just those."""

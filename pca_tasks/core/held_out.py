@@ -111,8 +111,14 @@ class Trial:
         k = min(self.k, int(n) - 2)
         z = self.scaler.apply(self.sample.rows.astype(np.float64))
         squares = np.square(z @ self.spectrum.axes(len(values)).T)
-        recentring = 1 if self.scaler.method == "uncentered" else n / (n - 1)
-        border = values[k] if k < len(values) else 1e-9 * values[-1]
+        if self.scaler.method == "uncentered":
+            recentring = 1.0
+        else:
+            recentring = n / (n - 1)
+        if k < len(values):
+            border = values[k]
+        else:
+            border = 1e-9 * values[-1]
         heights = np.exp(np.arange(np.log(border) - 25, np.log(values[0]) + 25, _LOG_STEP))
         x, weights = border + 1j * heights, heights * _LOG_STEP / np.pi
 
@@ -120,15 +126,21 @@ class Trial:
         resolvent /= 1 - recentring / (n - 1) * resolvent
         t2 = (resolvent / x).real @ weights * (n - 2) / (n - 1)
         spe = (squares.sum(axis=1, keepdims=True) / x - resolvent).real @ weights
-        growth = recentring**2 * (1 + 2 / n if self.scaler.method == "zscore" else 1)  # its pull on the deviations
-        return HeldOut(t2 * growth, np.maximum(spe, self.seen.spe) * growth if k < len(values) else self.seen.spe)
+        growth = recentring**2
+        if self.scaler.method == "zscore":  # its pull on the deviations
+            growth *= 1 + 2 / n
+        if k == len(values):
+            return HeldOut(t2 * growth, self.seen.spe)
+        return HeldOut(t2 * growth, np.maximum(spe, self.seen.spe) * growth)
 
     def by_leaving_one_out(self) -> HeldOut:
         """Undo, to first order, each row's pull on the axes and on the centre and scale."""
         (t, _, spe), n, eigenvalues = self.seen, self.n, self.basis.eigenvalues
         squares = np.square(t, dtype=np.float64)
         unseen = squares * np.clip(1 - np.outer(spe / n, 1 / eigenvalues), 0, 1) ** 2
-        growth = 1 + (4 if self.scaler.method == "zscore" else 2) / n
+        growth = 1 + 2 / n  # its pull on the centre
+        if self.scaler.method == "zscore":
+            growth = 1 + 4 / n  # and on the deviations
         t2 = unseen @ (1 / eigenvalues)
         return HeldOut(t2 * (1 + t2 / n), (spe + (squares - unseen).sum(axis=1)) * growth)
 

@@ -126,7 +126,9 @@ def _end_of_tail(values: Array, far_rows: int) -> float:
     ascending = np.sort(values)
     beyond_point, beyond_band = len(values) - np.searchsorted(ascending, [points, points * _BAND]) + far_rows
     has_ended = (beyond_band >= max(0.01 * len(values), 4)) & (beyond_point - beyond_band <= 0.2 * beyond_band)
-    return float(points[has_ended.argmax()] * _BAND) if has_ended.any() else np.inf
+    if has_ended.any():
+        return float(points[has_ended.argmax()] * _BAND)
+    return np.inf
 
 
 def _modes(trial: Trial) -> list[Array]:
@@ -170,7 +172,9 @@ def _reconcile(values: Array, formula: float, rate: float, formula_at_alpha: flo
         limit = min(formula, descending[int(expected - margin)])
     else:
         limit = formula
-    return float(limit * (formula_at_alpha / formula if formula > 0 else 1))
+    if formula > 0:
+        limit *= formula_at_alpha / formula
+    return float(limit)
 
 
 def _f_limit(k: int, n: float, alpha: float) -> float:
@@ -204,6 +208,8 @@ def _scaled_chi_squared(mean: float, variance: float, alpha: float) -> float:
 
 def _rounding_floor(spectrum: Spectrum, scaler: Scaler, dtype: np.dtype) -> float:
     """SPE that rounding alone can cause: directions under the rank tolerance, and the cells' last digit."""
-    dropped = max(spectrum.total - spectrum.values.sum(), 0) if spectrum.complete else 0
+    dropped = 0
+    if spectrum.complete:
+        dropped = max(spectrum.total - spectrum.values.sum(), 0)
     last_digits = ((np.finfo(dtype).eps * scaler.center / scaler.scale) ** 2).sum()
     return float(20 * (precision_of(dtype) * spectrum.values[0] + dropped + last_digits))

@@ -54,18 +54,25 @@ class Moments:
     @property
     def observed(self) -> Array:
         """Weight of the observed cells of each column."""
-        return np.full(len(self.shift), self.weight) if self.pairs is None else _diagonal(self.pairs)
+        if self.pairs is None:
+            return np.full(len(self.shift), self.weight)
+        return _diagonal(self.pairs)
 
     def take(self, columns: Array) -> "Moments":
         """The moments of some of the columns."""
-        square = columns if self.diagonal else np.ix_(columns, columns)
+        square = np.ix_(columns, columns)
+        if self.diagonal:
+            square = (columns,)
         vectors = {name: getattr(self, name)[columns] for name in ("shift", "offset", "low", "high")}
         matrices = {name: getattr(self, name) for name in ("cross", "sums", "pairs")}
         return replace(self, **vectors, **{name: m[square] for name, m in matrices.items() if m is not None})
 
     def flattened(self, columns: Array) -> "Moments":
         """The moments with the columns in this mask held at their means."""
-        kept = ~columns if self.diagonal else np.outer(~columns, ~columns)
+        if self.diagonal:
+            kept = ~columns
+        else:
+            kept = np.outer(~columns, ~columns)
         low, high = np.where(columns, self.mean, self.low), np.where(columns, self.mean, self.high)
         return replace(self, low=low, high=high, cross=self.cross * kept)
 
@@ -105,7 +112,11 @@ class Moments:
 
 def merge(left: Moments | None, right: Moments | None) -> Moments | None:
     """The sum of two moments, where None stands for no rows."""
-    return right if left is None else left if right is None else left + right
+    if left is None:
+        return right
+    if right is None:
+        return left
+    return left + right
 
 
 def bounds(x: Array) -> tuple[Array, Array]:
@@ -127,15 +138,23 @@ def measure(
     gappy = np.flatnonzero(np.isnan(low))
     if len(gappy):
         low, high = np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)
-    w = np.ones(len(x)) if weights is None else weights
+    if weights is None:
+        w = np.ones(len(x))
+    else:
+        w = weights
     root = np.sqrt(w).astype(x.dtype)
 
     # Products of values near the mean lose nothing to cancellation; any value near it will do.
     step = max(1, len(x) // _SHIFT_ROWS)
-    probe = x[::step] if not len(gappy) else np.where(np.isnan(x[::step]), np.nan_to_num(low), x[::step])
+    if not len(gappy):
+        probe = x[::step]
+    else:
+        probe = np.where(np.isnan(x[::step]), np.nan_to_num(low), x[::step])
     shift = ((w[::step] / w[::step].sum()) @ probe).astype(x.dtype)
     y = np.subtract(x, shift, out=x if x.flags.writeable else None)
-    absent = np.isnan(y) if len(gappy) else None
+    absent = None
+    if len(gappy):
+        absent = np.isnan(y)
     if absent is not None:
         np.copyto(y, 0, where=absent)
     if weights is not None:
@@ -143,7 +162,10 @@ def measure(
 
     weight = float(w.sum())
     totals = (root @ y).astype(np.float64)
-    cross = np.einsum("ij,ij->j", y, y, dtype=np.float64) if diagonal else np.asarray(y.T @ y, np.float64)
+    if diagonal:
+        cross = np.einsum("ij,ij->j", y, y, dtype=np.float64)
+    else:
+        cross = np.asarray(y.T @ y, np.float64)
     sums = pairs = None
     if absent is None:
         offset = totals / weight
@@ -160,7 +182,11 @@ def _gap_products(
     y: Array, absent: Array, gappy: Array, w: Array, totals: Array, diagonal: bool
 ) -> tuple[Array, Array]:
     """`sums` and `pairs`, as the whole less what the gaps take away. y is scaled by √w."""
-    marks = (absent if len(gappy) == y.shape[1] else absent[:, gappy]).astype(np.float64)
+    if len(gappy) == y.shape[1]:
+        of_gappy = absent
+    else:
+        of_gappy = absent[:, gappy]
+    marks = of_gappy.astype(np.float64)
     if (w != 1).any():
         marks *= np.sqrt(w)[:, None]
     lost = np.zeros(y.shape[1])
@@ -182,8 +208,12 @@ def _recentre(cross: Array, sums: Array, pairs: Array, step: Array) -> tuple[Arr
 
 
 def _outer(a: Array, b: Array, diagonal: bool) -> Array:
-    return a * b if diagonal else np.outer(a, b)
+    if diagonal:
+        return a * b
+    return np.outer(a, b)
 
 
 def _diagonal(matrix: Array) -> Array:
-    return matrix if matrix.ndim == 1 else matrix.diagonal()
+    if matrix.ndim == 1:
+        return matrix
+    return matrix.diagonal()

@@ -28,7 +28,9 @@ class Sample:
     def below(self, rate: float) -> "Sample":
         """The sample that a lower rate would have drawn."""
         chosen = self.priority < rate
-        return self if chosen.all() else self.take(chosen)
+        if chosen.all():
+            return self
+        return self.take(chosen)
 
 
 def sampling_rate(n_rows: int, n_features: int) -> float:
@@ -41,7 +43,10 @@ def choose(numbers: Array, rate: float) -> tuple[Array, Array]:
     """Positions and priorities of the sampled rows, from their int64 row numbers, which are overwritten."""
     keys = numbers.view(np.uint64)
     keys *= np.uint64(_GOLDEN)
-    chosen = np.flatnonzero(keys < np.uint64(math.ceil(rate * 2**53) << 11)) if rate < 1 else np.arange(len(keys))
+    if rate < 1:
+        chosen = np.flatnonzero(keys < np.uint64(math.ceil(rate * 2**53) << 11))
+    else:
+        chosen = np.arange(len(keys))
     return chosen, (keys[chosen] >> np.uint64(11)) / 2**53
 
 

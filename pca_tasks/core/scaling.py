@@ -47,7 +47,8 @@ class Scaler:
         """The rows with the training mean in their gaps."""
         absent = np.isnan(x)
         if absent.any():
-            x = x if overwrite and x.flags.writeable else x.copy(order="K")
+            if not overwrite or not x.flags.writeable:
+                x = x.copy(order="K")
             np.copyto(x, self.mean.astype(x.dtype), where=absent)
         return x
 

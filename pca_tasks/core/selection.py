@@ -100,4 +100,6 @@ def free_spread(scaler: Scaler, n_categorical: int) -> Array:
 
 
 def _leading(passes: Array) -> int:
-    return max(1, len(passes) if passes.all() else int(np.argmin(passes)))
+    if passes.all():
+        return max(1, len(passes))
+    return max(1, int(np.argmin(passes)))

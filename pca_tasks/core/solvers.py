@@ -32,21 +32,29 @@ class Spectrum:
 
 def precision_of(dtype: np.dtype) -> float:
     """The share of the largest eigenvalue to which the others are right."""
-    return 1e-6 if dtype == np.float32 else 1e-12
+    if dtype == np.float32:
+        return 1e-6
+    return 1e-12
 
 
 def choose_solver(n: int, d: int, *, storable: bool) -> Solver:
     """The cheapest exact way. With `storable`, prefer one whose moments can be kept for a refit."""
     if d <= BIG_MATRIX_SIDE or (d <= MAX_MATRIX_SIDE and (d <= n or storable)):
         return "covariance"
-    return "gram" if n <= MAX_MATRIX_SIDE and n * d <= MAX_GRAM_CELLS else "iterative"
+    if n <= MAX_MATRIX_SIDE and n * d <= MAX_GRAM_CELLS:
+        return "gram"
+    return "iterative"
 
 
 def solve_covariance(matrix: Array, precision: float, top: int | None = None) -> Spectrum:
     """Decompose a d × d matrix. With `top`, a big one yields only that many pairs."""
     live = np.flatnonzero(matrix.diagonal() > 0)  # so that constant columns get loadings of exactly 0
     d, total = len(matrix), float(matrix.trace())
-    values, vectors = _eigh(matrix if len(live) == d else matrix[np.ix_(live, live)], top)
+    if len(live) == d:
+        of_live = matrix
+    else:
+        of_live = matrix[np.ix_(live, live)]
+    values, vectors = _eigh(of_live, top)
 
     def axes(k: int) -> Array:
         full = np.zeros((k, d))

@@ -55,7 +55,10 @@ def _ordinary_bounds(cells: Array) -> tuple[float, float] | None:
     if len(distances) < 2:
         return None
     gaps = np.flatnonzero(distances[:-1] > GAP * distances[1:])
-    farthest = distances[gaps[-1] + 1] if len(gaps) else distances[0]
+    if len(gaps):
+        farthest = distances[gaps[-1] + 1]
+    else:
+        farthest = distances[0]
     if (np.abs(cells - median)[np.abs(cells - median) <= farthest] > 0).mean() < FEW:
         return None
     return median - GAP * farthest, median + GAP * farthest

@@ -25,7 +25,10 @@ _FOLDER, _FACTS = "_moments", "facts"
 
 def digest(facts: object) -> str:
     """Of anything that JSON can hold."""
-    text = facts if isinstance(facts, str) else json.dumps(facts, sort_keys=True)
+    if isinstance(facts, str):
+        text = facts
+    else:
+        text = json.dumps(facts, sort_keys=True)
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
 
 
@@ -151,7 +154,9 @@ def _file_key(file: File) -> str:
 
 
 def _as_json(facts: object) -> str:
-    return _quoted(facts) if isinstance(facts, str) else json.dumps(facts)
+    if isinstance(facts, str):
+        return _quoted(facts)
+    return json.dumps(facts)
 
 
 _quoted = lru_cache(maxsize=2)(json.dumps)  # one long schema, for file after file

@@ -35,7 +35,10 @@ def refusal_of(plan: Plan, rejects: Rejects) -> Refusal | None:
     counted = rejects.rows - rejects.dropped
     if counted <= allowed * dataset.rows * (1 + 1e-12):
         return None
-    failures = rejects.failures - gaps if layout.drops_gaps else rejects.failures
+    if layout.drops_gaps:
+        failures = rejects.failures - gaps
+    else:
+        failures = rejects.failures
     failure, times = failures.most_common(1)[0]
     problem = (
         f"{counted:,} of {count(dataset.rows, 'row')} ({counted / dataset.rows:.1%}) of {dataset.name} failed checks, "
@@ -76,4 +79,6 @@ def _remedy_for_words(plan: Plan, name: str) -> str:
     if 2 * tally.symbols > tally.words:
         return "save plain numbers: these have brackets, a trailing sign, a unit or another decimal mark"
     remedy = "list the words that mean missing in na_values"
-    return f"{remedy}, or the column in keep if it is no feature" if plan.roles.is_inferred else remedy
+    if plan.roles.is_inferred:
+        return f"{remedy}, or the column in keep if it is no feature"
+    return remedy

@@ -1,6 +1,6 @@
 """Finds the columns that only number the rows, whatever they are called."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ from pca_tasks.sources.columns import Column
 from pca_tasks.sources.dataset import Dataset
 from pca_tasks.sources.identifiers import MIN_COUNTED_ROWS, Count, count_rows, extended
 from pca_tasks.sources.inputs import Input
+from pca_tasks.sources.splits import Batch
 
 _FIRST_LOOK_ROWS, _BATCH_ROWS = 16, 65_536
 
@@ -46,7 +47,10 @@ def _counts_in(dataset: Dataset, item: Input, names: list[str]) -> dict[str, Cou
         return {name: Count(*ends) for name, ends in saved.items()}
     first_rows = next(dataset.batches(names, [item], _FIRST_LOOK_ROWS))
     counts: dict[str, Count | None] = {name: None for name in names if extended(None, 0, floats_of(first_rows, name))}
-    for batch in dataset.batches(list(counts), [item], _BATCH_ROWS) if counts else ():
+    batches: Iterable[Batch] = ()
+    if counts:
+        batches = dataset.batches(list(counts), [item], _BATCH_ROWS)
+    for batch in batches:
         rows_before = batch.pieces[0].first_row
         counts = {name: extended(count, rows_before, floats_of(batch, name)) for name, count in counts.items()}
         counts = {name: count for name, count in counts.items() if count is not None}

@@ -43,13 +43,17 @@ class Analysed:
 
     @property
     def width(self) -> int:
-        return len(self.levels) if self.levels is not None else self.length or 1
+        if self.levels is not None:
+            return len(self.levels)
+        return self.length or 1
 
     @property
     def features(self) -> list[str]:
         if self.levels is not None:
             return [f"{self.name}={level}" for level in self.levels]
-        return [self.name] if self.length is None else [f"{self.name}[{i}]" for i in range(self.length)]
+        if self.length is None:
+            return [self.name]
+        return [f"{self.name}[{i}]" for i in range(self.length)]
 
 
 @dataclass(frozen=True)
@@ -215,7 +219,9 @@ def without_missing(cells: pa.Array, missing: MissingValues) -> pa.Array:
         is_missing = mask(pc.is_in(text, pa.array(missing.as_text, text.type)))
     else:
         return cells
-    return cells.take(pa.array(np.arange(len(cells)), mask=is_missing)) if is_missing.any() else cells
+    if is_missing.any():
+        return cells.take(pa.array(np.arange(len(cells)), mask=is_missing))
+    return cells
 
 
 def levels_of(batch: Batch, name: str, missing: MissingValues) -> pa.Array:
@@ -239,7 +245,10 @@ def _scalars(batch: Batch, names: list[str], verdict: Verdict, missing: MissingV
     data = batch.data
     held = data.schema.names
     if held != names:
-        data = data.select(names) if set(held).issuperset(names) else None
+        if set(held).issuperset(names):
+            data = data.select(names)
+        else:
+            data = None
     if data is None or not {kind.id for kind in data.schema.types} <= _FLOATS:
         columns = [numbers_of(batch, name, verdict, missing) for name in names]
         # Unchecked, since whole numbers past 2**53 are features like any other, to a float's precision.
@@ -262,7 +271,9 @@ def _vectors(batch: Batch, vector: Analysed, dtype: np.dtype, verdict: Verdict) 
     fits = lengths == length
     add_failure(verdict, Failure(vector.name, MISSING), lengths < 0)
     add_failure(verdict, Failure(vector.name, f"does not have {length:,} values"), ~fits & (lengths >= 0))
-    values = (column if fits.all() else column.filter(pa.array(fits))).flatten()
+    if not fits.all():
+        column = column.filter(pa.array(fits))
+    values = column.flatten()
     values = values.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
     if fits.all():
         return values.reshape(n, length)
@@ -275,9 +286,10 @@ def _indicators(batch: Batch, column: Analysed, missing: MissingValues) -> Array
     """One 1 a row. A level that the fit never saw is none of the known ones: all 0."""
     text = levels_of(batch, column.name, missing)
     levels = pa.array(column.levels, text.type)
-    found = (
-        pc.index_in(pc.ascii_lower(text), pc.ascii_lower(levels)) if column.is_boolean else pc.index_in(text, levels)
-    )
+    if column.is_boolean:
+        found = pc.index_in(pc.ascii_lower(text), pc.ascii_lower(levels))
+    else:
+        found = pc.index_in(text, levels)
     codes = found.fill_null(-1).to_numpy()
     x = (np.arange(len(levels))[:, None] == codes).T.astype(np.float64)
     x[mask(text.is_null()) | (mask(pc.is_in(text, pa.array(NO_LEVEL, text.type))) & (codes < 0))] = np.nan

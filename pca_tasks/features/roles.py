@@ -37,7 +37,9 @@ def fit_roles(
     """Roles for a fit. The contract calls `as_text` text and filters `dropped` out; `empty` has no values."""
     columns = dataset.columns
     excluded = {*select_columns(settings.exclude, columns, "exclude"), *dropped}
-    kept = None if settings.keep is None else select_columns(settings.keep, columns, "keep")
+    kept = None
+    if settings.keep is not None:
+        kept = select_columns(settings.keep, columns, "keep")
     categorical = select_columns(settings.categorical, columns, "categorical")
     weights = select_columns([settings.weights] if settings.weights else None, columns, "weights")
     if len(weights) > 1:
@@ -106,7 +108,9 @@ def scoring_roles(
     _require_everywhere(layout.names, dataset)
     for name in layout.names:
         _refuse_unclear(columns[name], dataset, "")
-    kept = None if settings.keep is None else select_columns(settings.keep, columns, "keep")
+    kept = None
+    if settings.keep is not None:
+        kept = select_columns(settings.keep, columns, "keep")
     select_columns(settings.exclude, columns, "exclude")  # each must match
     excluded = {*exclusion.among(columns), *dropped}
     layout = replace(_with_gaps_as(settings, layout), float32=layout.float32 and columns[layout.names[0]].is_float32)
@@ -141,7 +145,9 @@ def _roles(
         for name, column in dataset.columns.items()
         if name not in excluded
     )
-    carried = tuple(field for field in not_excluded if field.name in (reasons if kept is None else kept))
+    if kept is None:
+        kept = reasons.keys()  # all that are not analysed
+    carried = tuple(field for field in not_excluded if field.name in kept)
     return Roles(layout, weights, carried, not_excluded, tuple(n for n in dataset.columns if n in excluded), reasons)
 
 
@@ -170,10 +176,14 @@ def _why_not_a_feature(column: Column, dataset: Dataset, *, by_glob: bool) -> st
         whole = all(pa.types.is_integer(kind.value_type) for kind in column.types)
         if whole and not by_glob:
             return "list of whole numbers"
-        return None if _usual_length(column, dataset) else "no values"
+        if _usual_length(column, dataset):
+            return None
+        return "no values"
     _refuse_unclear(column, dataset, " If it is no feature, list it in keep or exclude.")
     if column.holds_numbers:
-        return None if by_glob else _why_only_a_label(column, dataset)
+        if by_glob:
+            return None
+        return _why_only_a_label(column, dataset)
     partly = [kind for kind in column.types if is_number(kind.value_type if is_list(kind) else kind)]
     if partly and not column.untyped:
         other = next(kind for kind in column.types if kind != partly[0])
@@ -185,10 +195,16 @@ def _why_not_a_feature(column: Column, dataset: Dataset, *, by_glob: bool) -> st
     if column.has_text:
         tally = column.tally
         if tally.numbers > tally.words:
-            return "digits with leading zeros, or too many" if tally.is_code else "digits stored as text"
+            if tally.is_code:
+                return "digits with leading zeros, or too many"
+            return "digits stored as text"
         return "text"
     kind = column.type
-    return "boolean" if pa.types.is_boolean(kind) else "date or time" if pa.types.is_temporal(kind) else "not numeric"
+    if pa.types.is_boolean(kind):
+        return "boolean"
+    if pa.types.is_temporal(kind):
+        return "date or time"
+    return "not numeric"
 
 
 def _why_only_a_label(column: Column, dataset: Dataset) -> str | None:
@@ -248,7 +264,9 @@ def _usual_length(column: Column, dataset: Dataset) -> int | None:
         return column.type.list_size
     for batch in dataset.batches([column.name], reversed(dataset.inputs), 256):
         vectors = batch.column(column.name)
-        lengths = Counter(filter(None, pc.list_value_length(vectors).to_pylist() if is_list(vectors.type) else ()))
+        if not is_list(vectors.type):
+            continue
+        lengths = Counter(filter(None, pc.list_value_length(vectors).to_pylist()))
         if lengths:
             return lengths.most_common(1)[0][0]
     return None

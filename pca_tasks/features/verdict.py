@@ -14,7 +14,9 @@ class Failure(NamedTuple):
     problem: str
 
     def __str__(self) -> str:
-        return self.problem if self.column is None else f"{self.column!r} {self.problem}"
+        if self.column is None:
+            return self.problem
+        return f"{self.column!r} {self.problem}"
 
 
 MISSING = "is missing"
@@ -45,5 +47,8 @@ class Rejects:
 
 def add_failure(verdict: Verdict, failure: Failure, rows: Array) -> None:
     """Add a failure, if any row has it."""
-    if rows.any():
-        verdict[failure] = verdict[failure] | rows if failure in verdict else rows
+    if not rows.any():
+        return
+    if failure in verdict:
+        rows = verdict[failure] | rows
+    verdict[failure] = rows

@@ -54,7 +54,10 @@ def decode(read: Callable[[int, int], bytes], rate: float, d: int, dtype: np.dty
     start = 8 + int.from_bytes(first[:4], "little")
     if not 8 < start < 1 << 26:
         return None
-    text = first[8:start] if start <= len(first) else read(8, start)
+    if start <= len(first):
+        text = first[8:start]
+    else:
+        text = read(8, start)
     if zlib.crc32(text) != int.from_bytes(first[4:8], "little"):
         return None
     header = json.loads(text)

@@ -116,7 +116,9 @@ def _send_table(table: Table | None, description: str) -> None:
         return
 
     def plain(value: object) -> object:
-        return float(f"{value:.6g}") if isinstance(value, float) else value
+        if isinstance(value, float):
+            return float(f"{value:.6g}")
+        return value
 
     with _only_warning(f"the {table.key} table"):
         rows = [dict(zip(table.columns, map(plain, row), strict=True)) for row in table.rows]

@@ -14,18 +14,24 @@ def scheduled_time() -> dt.datetime | None:
     flow_run = _current()
     if flow_run is None:
         return None
-    return (_outermost(flow_run.id) if flow_run.parent_task_run_id else flow_run).expected_start_time
+    if flow_run.parent_task_run_id:
+        flow_run = _outermost(flow_run.id)
+    return flow_run.expected_start_time
 
 
 def job_names() -> tuple[str, ...]:
     """The outermost flow, its deployment if it has one, and this flow if it is a subflow."""
     flow_run = _current()
-    return () if flow_run is None else _job_names(flow_run.id, flow_run.flow_id)
+    if flow_run is None:
+        return ()
+    return _job_names(flow_run.id, flow_run.flow_id)
 
 
 def _current() -> FlowRun | None:
     context = FlowRunContext.get()
-    return context.flow_run if context else None
+    if not context:
+        return None
+    return context.flow_run
 
 
 @lru_cache(maxsize=8)
@@ -33,7 +39,9 @@ def _outermost(flow_run_id: UUID) -> FlowRun:
     with get_client(sync_client=True) as client:
         flow_run = client.read_flow_run(flow_run_id)
         parent = flow_run.parent_task_run_id and client.read_task_run(flow_run.parent_task_run_id).flow_run_id
-    return _outermost(parent) if parent else flow_run
+    if parent:
+        return _outermost(parent)
+    return flow_run
 
 
 @lru_cache(maxsize=8)

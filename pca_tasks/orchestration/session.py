@@ -56,7 +56,9 @@ def serve(flow: Flow, name: str, parameters: dict[str, object], cron: str | None
         )
     _require_api()
     try:
-        schedule = Cron(cron, timezone=timezone) if cron else None
+        schedule = None
+        if cron:
+            schedule = Cron(cron, timezone=timezone)
     except ValueError:
         raise PCAError(f'{cron!r} is no cron schedule. Each night at two is "0 2 * * *".') from None
     flow.serve(name, schedule=schedule, parameters=parameters, limit=1, entrypoint_type=EntrypointType.MODULE_PATH)

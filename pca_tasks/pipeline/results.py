@@ -188,7 +188,9 @@ class Written(_Counts):
 
 def public_path(location: Location) -> Path | str:
     """A Path on local disk, and a URL elsewhere."""
-    return Path(location.path) if location.is_local else str(location)
+    if location.is_local:
+        return Path(location.path)
+    return str(location)
 
 
 def open_run(output: Place) -> Run:

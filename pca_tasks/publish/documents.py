@@ -17,7 +17,9 @@ def load_document(kind: type[Document], location: Location) -> Document:
     """Read one of our JSON files, or say why it is not one."""
     try:
         fields = from_json(location.read())
-        version = fields.get("format_version") if isinstance(fields, dict) else None
+        version = None
+        if isinstance(fields, dict):
+            version = fields.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise PCAError(f"{location} has format {version}, from a later prefect-pca. Upgrade to open it.")
         return kind.model_validate(fields)

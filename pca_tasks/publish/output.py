@@ -80,7 +80,10 @@ class Output:
         """An output holds fits or scoring runs. Together, one kind would displace and prune the other."""
         latest = self.latest_record()
         if latest is not None and (latest.fit is not None) != is_fit:
-            held, new = ("scoring runs", "a fit") if is_fit else ("fits", "a scoring run")
+            if is_fit:
+                held, new = ("scoring runs", "a fit")
+            else:
+                held, new = ("fits", "a scoring run")
             raise PCAError(f"{self.root} holds {held}, which {new} would displace. Write somewhere else.")
 
     @contextmanager
@@ -89,7 +92,10 @@ class Output:
         run_id = f"{dt.datetime.now(dt.UTC):%Y%m%dT%H%M%S%f}Z-{secrets.token_hex(3)}"
         final, lease = self.root / kind / run_id, self.staging / f"{run_id}.{new_mark()}"
         # Object storage cannot rename, so there a run is written in place and its record comes last.
-        staged = Staged(run_id, self.staging / run_id if self.root.is_local else final, final, lease)
+        folder = final
+        if self.root.is_local:
+            folder = self.staging / run_id
+        staged = Staged(run_id, folder, final, lease)
         self._clear_leftovers()
         lease.write(b"")
         try:
@@ -121,7 +127,9 @@ class Output:
     def commit(self, run_id: str, date: str) -> bool:
         """Make the run the latest, unless the latest is of a later date. True if it was made so."""
         pointer = _pointer(run_id, date)
-        return self._commit_locally(pointer) if self.root.is_local else self._commit_remotely(pointer)
+        if self.root.is_local:
+            return self._commit_locally(pointer)
+        return self._commit_remotely(pointer)
 
     def prune(self, keep: int) -> None:
         """Keep the newest runs by date, and as many failures. The latest run counts as one, and always stays."""
@@ -169,7 +177,9 @@ class Output:
 
     def _newest_whole_run(self) -> Pointer | None:
         newest = max(self._records(self._run_ids("runs")).values(), key=_recency, default=None)
-        return None if newest is None else _pointer(newest.run_id, newest.date)
+        if newest is None:
+            return None
+        return _pointer(newest.run_id, newest.date)
 
     def _supersedes(self, pointer: Pointer) -> bool:
         return supersedes(pointer.run_id, pointer.date, self.latest())
@@ -198,9 +208,14 @@ class Output:
             seen = target.stat()
             if not self._supersedes(pointer):
                 return False
-            condition = {"IfMatch": f'"{seen.version}"'} if seen else {"IfNoneMatch": "*"}
+            condition = {}  # only S3 is known to check one
+            if "s3" in target.fs.protocol:
+                if seen:
+                    condition = {"IfMatch": f'"{seen.version}"'}
+                else:
+                    condition = {"IfNoneMatch": "*"}
             try:
-                target.fs.pipe_file(target.path, data, **(condition if "s3" in target.fs.protocol else {}))
+                target.fs.pipe_file(target.path, data, **condition)
             except OSError as error:
                 code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
                 if code in ("PreconditionFailed", "ConditionalRequestConflict") or error.errno == errno.EEXIST:

@@ -38,7 +38,9 @@ class TableFile(ParquetFile):
                     f"Column {key!r} has other values than the {key}={value} in {self._location}, which would hide "
                     "them. Give the folder another key."
                 )
-        super().append(batch.drop_columns(list(self._keys)) if self._keys else batch)
+        if self._keys:
+            batch = batch.drop_columns(list(self._keys))
+        super().append(batch)
 
 
 @contextmanager
@@ -61,7 +63,10 @@ def following_commit(output: Output, staged: Staged, record: RunFile, target: Lo
 def mend(output: Output) -> None:
     """Bring the latest run's file up to date, if a run that named it died before it was sure of that."""
     markers = [found for name in output.staging.names() if (found := _MARKER.fullmatch(name))]
-    leased = output.leased_runs() if markers else set()
+    if markers:
+        leased = output.leased_runs()
+    else:
+        leased = set()
     for found in markers:
         with suppress(NotFound):  # its own run has just finished
             path, latest = (output.staging / found[0]).read().decode(), output.latest_record()
@@ -82,7 +87,9 @@ def names_file(record: RunFile, target: Location) -> bool:
 def _owner(output: Output, target: Location) -> RunFile | None:
     """The latest run, if it names this file. Any other file is its last writer's."""
     latest = output.latest_record()
-    return latest if latest is not None and names_file(latest, target) else None
+    if latest is not None and names_file(latest, target):
+        return latest
+    return None
 
 
 def _catch_up(output: Output, target: Location, *, holds: str | None) -> None:

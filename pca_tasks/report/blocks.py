@@ -17,7 +17,9 @@ def label(name: str, most: int = 60) -> str:
 
 def figure(value: float) -> str:
     """Four significant digits, with no exponent for sizes that people read without one."""
-    return f"{value:,.0f}" if 1_000 <= abs(value) < 1e9 else f"{value:#.4g}".rstrip(".")
+    if 1_000 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return f"{value:#.4g}".rstrip(".")
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,9 @@ def biplot(fitted: Fitted, found: Diagnosis) -> Chart:
         for i, end in enumerate(reach)
     )
     legend = [(str(number), label(fitted.features[i], 40)) for number, i in enumerate(chosen, 1)]
-    return Chart("biplot", x, y, marks, legend + [(RED, "flagged row")] * bool(found.outlier.any()), 380)
+    if found.outlier.any():
+        legend.append((RED, "flagged row"))
+    return Chart("biplot", x, y, marks, legend, 380)
 
 
 def control(key: str, title: str, values: Array, limit: float) -> Chart:
@@ -87,7 +89,10 @@ def control(key: str, title: str, values: Array, limit: float) -> Chart:
 
 
 def _percent(title: str, most: float) -> Axis:
-    high = 1.0 if most > 0.6 else most * 1.2
+    if most > 0.6:
+        high = 1.0
+    else:
+        high = most * 1.2
     return Axis(title, 0, high, [(at, f"{at * 100:.3g}%") for at in _ticks(0, high, 5)])
 
 

@@ -45,8 +45,11 @@ def _draw(axes: Axes, marks: Marks, names: list[str]) -> None:
             axes.plot([0, x], [0, y], color=colour, linewidth=1)
             axes.text(x, y, name, fontsize=8, ha="left" if x > 0 else "right", parse_math=False)
     else:
-        rule = axes.axvline if marks.kind == "x-rule" else axes.axhline
-        rule([*marks.x, *marks.y][0], color=colour, linestyle="--", linewidth=1, label=marks.text)
+        if marks.kind == "x-rule":
+            rule = axes.axvline(marks.x[0])
+        else:
+            rule = axes.axhline(marks.y[0])
+        rule.set(color=colour, linestyle="--", linewidth=1, label=marks.text)
         axes.legend(frameon=False)
 
 

@@ -31,7 +31,10 @@ def _table(table: Table) -> str:
     cells, more = table.shown(_MOST_ROWS)
     rows = [[escape(cell) for cell in row] for row in cells]
     lines = [table.columns, ["--:" if spec else ":--" for spec in table.formats], *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + (f"\n\nand {more:,} more" if more else "")
+    text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    if more:
+        text += f"\n\nand {more:,} more"
+    return text
 
 
 def _image(chart: Chart) -> str:

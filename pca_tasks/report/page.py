@@ -28,9 +28,16 @@ def _heat_cells(heatmap: Heatmap) -> list[list[tuple[str, str]]]:
 
     def cell(value: float) -> tuple[str, str]:
         strength = abs(value) / largest
-        text = f"{value:z.2f}" if 0.1 <= largest < 100 else f"{value:z.2g}" if largest < 1 else f"{value:z.3g}"
+        if 0.1 <= largest < 100:
+            text = f"{value:z.2f}"
+        elif largest < 1:
+            text = f"{value:z.2g}"
+        else:
+            text = f"{value:z.3g}"
         style = f"background:{BLUE if value > 0 else RED}{round(230 * strength):02x}"
-        return text, style + (";color:#fff" if strength > 0.75 else "")
+        if strength > 0.75:
+            style += ";color:#fff"
+        return text, style
 
     return [[cell(value) for value in row] for row in heatmap.values.tolist()]
 

@@ -49,7 +49,8 @@ def run_story(record: RunFile, fitted: Fitted, sample: Array | None) -> Story:
         _provenance(record),
     ]
     figures = [(f"{record.rows_in:,}", "rows in"), (f"{record.rows_rejected:,}", "rejected")]
-    figures += [(f"{record.rows_flagged:,}", "flagged")] if record.rows_scored else []
+    if record.rows_scored:
+        figures.append((f"{record.rows_flagged:,}", "flagged"))
     figures += [(f"{fitted.k:,}", "components"), (f"{fitted.variance_ratio.sum():.1%}", "variance kept")]
     if record.drift_size is not None:
         figures.append((_size(record.drift_size), "drift (1 is the threshold)"))
@@ -64,7 +65,10 @@ def run_story(record: RunFile, fitted: Fitted, sample: Array | None) -> Story:
 
 
 def headline(record: RunFile, fitted: Fitted) -> str:
-    rejected = f"{record.rows_rejected:,} rejected" if record.rows_rejected else "none rejected"
+    if record.rows_rejected:
+        rejected = f"{record.rows_rejected:,} rejected"
+    else:
+        rejected = "none rejected"
     if record.fit:
         answer = f"{_kept(fitted)}, from {count(record.rows_in, 'row')} ({rejected})."
     else:
@@ -75,12 +79,17 @@ def headline(record: RunFile, fitted: Fitted) -> str:
         answer += f" But {dominance_in_words(record.fit.dominance)}"
     if record.drift:
         return f"{answer} The data drifted, most in {names((move.feature for move in record.moved), 3)}."
-    return answer if record.drift is None else f"{answer} No drift."
+    if record.drift is None:
+        return answer
+    return f"{answer} No drift."
 
 
 def dominance_in_words(dominance: Dominance) -> str:
     shown = [f"row {row.row:,} of {label(row.file.rpartition('/')[2], 40)}" for row in dominance.worst_rows[:3]]
-    more = f" and {dominance.rows - len(shown):,} more" if dominance.rows > len(shown) else ""
+    if dominance.rows > len(shown):
+        more = f" and {dominance.rows - len(shown):,} more"
+    else:
+        more = ""
     verb = "dominates" if dominance.rows == 1 else "dominate"
     return (
         f"{count(dominance.rows, 'row')} {verb} this fit, with wild cells in {names(dominance.features, 3)}: "
@@ -105,7 +114,9 @@ def _dominance(fit: FitRecord | None) -> Section | None:
 def names(items: Iterable[str], most: int) -> str:
     listed = list(items)
     shown = ", ".join(label(name, 40) for name in listed[:most])
-    return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+    if len(listed) <= most:
+        return shown
+    return f"{shown} and {len(listed) - most:,} more"
 
 
 def checks_table(checks: Sequence[FailedCheck]) -> Table:
@@ -148,7 +159,9 @@ def _drift(record: RunFile) -> Section | None:
 
 
 def _size(size: float) -> str:
-    return f"{size:.2f}" if size < 10 else f"{size:.3g}"
+    if size < 10:
+        return f"{size:.2f}"
+    return f"{size:.3g}"
 
 
 def _variance(fitted: Fitted, fit: FitRecord | None) -> Section:
@@ -157,7 +170,10 @@ def _variance(fitted: Fitted, fit: FitRecord | None) -> Section:
         zip(fitted.score_names, fitted.basis.variance.tolist(), share.tolist(), share.cumsum().tolist(), strict=True)
     )
     table = _bounded("variance", ["component", "variance", "share", "total"], ["", "figure", ".1%", ".1%"], rows)
-    lead = f"k = {fitted.k}, set by {fit.rule}." if fit else f"The model keeps {count(fitted.k, 'component')}."
+    if fit:
+        lead = f"k = {fitted.k}, set by {fit.rule}."
+    else:
+        lead = f"The model keeps {count(fitted.k, 'component')}."
     if fit and fit.choices:
         lead += f" By rule: {', '.join(f'{rule} keeps {k}' for rule, k in fit.choices.items())}."
     if fitted.basis.turn is not None:
@@ -185,7 +201,9 @@ def _drivers(fitted: Fitted) -> Section:
 
 
 def _share(value: float) -> str:
-    return f"{value:.0%}" if value >= 0.01 else f"{value:.2%}"
+    if value >= 0.01:
+        return f"{value:.0%}"
+    return f"{value:.2%}"
 
 
 def _loadings(fitted: Fitted) -> Section:
@@ -239,9 +257,12 @@ def _change(fit: FitRecord | None, fitted: Fitted) -> Section | None:
     if not change:
         return None
     lead = f"The kept subspace is at most {change.subspace_angle:.1f}° from that of model {change.previous_model}."
-    lead += f" k went from {change.previous_k} to {fitted.k}." if change.previous_k != fitted.k else ""
-    lead += f" New features: {names(change.features_added, 8)}." if change.features_added else ""
-    lead += f" Features gone: {names(change.features_removed, 8)}." if change.features_removed else ""
+    if change.previous_k != fitted.k:
+        lead += f" k went from {change.previous_k} to {fitted.k}."
+    if change.features_added:
+        lead += f" New features: {names(change.features_added, 8)}."
+    if change.features_removed:
+        lead += f" Features gone: {names(change.features_removed, 8)}."
     rows = list(zip(fitted.score_names, change.similarity, strict=False))
     return Section(
         "Since the last fit", lead, [_bounded("similarity", ["component", "similarity (cosine)"], ["", ".4f"], rows)]
@@ -280,7 +301,9 @@ def _provenance(record: RunFile) -> Section:
     versions = ", ".join(f"{name} {version}" for name, version in record.versions.items())
     seconds = sum(record.timings.values())
     lead = f"Run {record.run_id} with model {record.model_id} took {seconds:.2f} s, on {versions}."
-    tables = [_bounded("settings", ["option", "value"], ["", ""], options)] if options else []
+    tables = []
+    if options:
+        tables = [_bounded("settings", ["option", "value"], ["", ""], options)]
     return Section(
         "Settings and inputs", lead, [*tables, _bounded("inputs", ["input", "rows"], ["", ","], inputs)], folded=True
     )

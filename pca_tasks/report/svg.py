@@ -67,11 +67,18 @@ def _draw(marks: Marks, chart: Chart) -> Iterator[str]:
     elif marks.kind == "line":
         for i in range(1, len(xs)):
             yield _line(xs[i - 1], ys[i - 1], xs[i], ys[i], f'stroke="{colour}" stroke-width="1.5"')
-        yield _dots(xs, ys, colour, 2.5, 1) if len(xs) <= 40 else ""
+        if len(xs) <= 40:
+            yield _dots(xs, ys, colour, 2.5, 1)
     elif marks.kind == "points":
-        yield _dots(xs, ys, colour, *((3, 0.6) if sum(len(m.x) for m in chart.marks) < 500 else (2, 0.5)))
+        radius, opacity = 3, 0.6
+        if sum(len(others.x) for others in chart.marks) >= 500:  # crowded
+            radius, opacity = 2, 0.5
+        yield _dots(xs, ys, colour, radius, opacity)
     elif marks.kind == "x-rule":
-        side = (-6, "end") if xs[0] > 80 else (6, "start")
+        if xs[0] > 80:
+            side = (-6, "end")
+        else:
+            side = (6, "start")
         yield _line(xs[0], 0, xs[0], 100, dashed) + _text(xs[0], 62, side[0], 0, side[1], marks.text, haloed)
     elif marks.kind == "y-rule":
         yield _line(0, ys[0], 100, ys[0], dashed) + _text(100, ys[0], 0, -6, "end", marks.text, haloed)

@@ -15,7 +15,9 @@ def summary(story: Story, facts: list[tuple[str, str]], *, ascii_only: bool = Fa
     """Every cell is Text, so that rich reads no markup in a user's names."""
     parts: list[RenderableType] = [Text(story.headline, style="bold red" if story.alarming else "bold"), ""]
     columns = story.table("columns")
-    roles = [(role, f"{names} ({why})" if why else names) for role, why, names in columns.rows] if columns else []
+    roles = []
+    if columns:
+        roles = [(role, f"{names} ({why})" if why else names) for role, why, names in columns.rows]
     grid = RichTable.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
     grid.add_column(overflow="fold")

@@ -32,14 +32,18 @@ class Rows:
     def __init__(self, x: Table, layout: Layout) -> None:
         self._given = x
         self._frame: Frame | None = None
-        self.index = x.index if isinstance(x, pd.DataFrame) else None
+        self.index = None
+        if isinstance(x, pd.DataFrame):
+            self.index = x.index
         self._matrix = _plain_matrix(x, layout)
         if self._matrix is not None:
             self._n = len(self._matrix)
             float32 = layout.float32 and self._matrix.dtype == np.float32
         else:
             layout, float32 = self._open_table(x, layout)
-        self._checker = Checker(layout if float32 == layout.float32 else replace(layout, float32=float32))
+        if float32 != layout.float32:
+            layout = replace(layout, float32=float32)
+        self._checker = Checker(layout)
 
     @classmethod
     def of_scores(cls, scores: Table, names: Sequence[str]) -> "Rows":
@@ -64,8 +68,10 @@ class Rows:
                 part[checked.good] = function(checked.x)
 
         starts = range(0, self._n, step)
-        for _ in map(work, starts) if len(starts) < 2 else Threads(granted_cores()).map(work, starts):
-            pass
+        if len(starts) == 1:
+            work(0)
+        else:
+            list(Threads(granted_cores()).map(work, starts))
         return result
 
     def answer(self, values: Array, labels: pd.Index) -> Table:
@@ -82,7 +88,9 @@ class Rows:
             return table.to_pandas().set_axis(self.index)
         if self._frame is None:
             return table.to_pandas()
-        return sys.modules["polars"].from_arrow(table) if is_instance(self._given, "polars", "DataFrame") else table
+        if is_instance(self._given, "polars", "DataFrame"):
+            return sys.modules["polars"].from_arrow(table)
+        return table
 
     def _open_table(self, x: Table, layout: Layout) -> tuple[Layout, bool]:
         if isinstance(x, pd.DataFrame):
@@ -122,4 +130,6 @@ def _plain_matrix(x: Table, layout: Layout) -> Array | None:
             return None
         x = x.take([position[name] for name in layout.names], axis=1)
     matrix = x.to_numpy()
-    return matrix if matrix.dtype.kind in "fiu" else None
+    if matrix.dtype.kind not in "fiu":
+        return None
+    return matrix

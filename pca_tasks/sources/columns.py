@@ -188,7 +188,9 @@ def common_type(types: Sequence[pa.DataType], name: str) -> pa.DataType:
     plain = [pa.large_string() if pa.types.is_string_view(kind) else kind for kind in types]
     plain = [pa.large_binary() if pa.types.is_binary_view(kind) else kind for kind in plain]
     if len(plain) <= 1:
-        return plain[0] if plain else pa.null()
+        if plain:
+            return plain[0]
+        return pa.null()
     plain = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in plain]
     if all(map(pa.types.is_integer, plain)) and pa.uint64() in plain:
         return pa.decimal128(20, 0)

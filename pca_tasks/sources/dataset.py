@@ -103,7 +103,9 @@ class Dataset:
 
         for item, changed in zip(inputs, self.source.requests.map(has_changed, inputs), strict=True):
             if changed:
-                remedy = "Run again once it is fully written." if item.file else "Validate it again, or pass a copy."
+                remedy = "Validate it again, or pass a copy."
+                if item.file:
+                    remedy = "Run again once it is fully written."
                 raise PCAError(f"{item.name} changed during the run. {remedy}")
 
     def _no_rows(self, given: object) -> PCAError:
@@ -120,9 +122,13 @@ class Dataset:
             tallies: dict[str, Tally] = {}
             for survey in item.surveys:
                 for name, tally in survey.tallies.items():
-                    tallies[name] = tallies[name].plus(tally) if name in tallies else tally
+                    if name in tallies:
+                        tally = tallies[name].plus(tally)
+                    tallies[name] = tally
             marks = {ours.get(name, name): tally.mark for name, tally in tallies.items()}
-        return replace(origin, marks=marks, skipped=item.skipped) if marks else origin
+        if marks:
+            return replace(origin, marks=marks, skipped=item.skipped)
+        return origin
 
     def _label_columns(self) -> None:
         also_in_files: dict[str, Input] = {}
@@ -155,7 +161,9 @@ class Dataset:
         files = [item for item in self.inputs if item.is_parquet]
         unread = self.exclusion.among(self.columns) - self.exclusion.needs.among(self.columns)
         columns = [c for c in self.columns.values() if c.has_text and not c.label and c.name not in unread]
-        head = self.head([column.name for column in columns], files[-1]) if files and columns else None
+        head = None
+        if files and columns:
+            head = self.head([column.name for column in columns], files[-1])
         marks = {}
         for column in columns:
             if head is None or not is_text((cells := head.column(column.name)).type):

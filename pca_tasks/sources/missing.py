@@ -51,10 +51,13 @@ class MissingValues:
 
     def blanked(self, x: Array) -> Array:
         """The matrix with NaN for the numbers that mean missing. It is changed in place if it is writeable."""
-        for number in self.as_floats if self.numbers else ():
+        if not self.numbers:
+            return x
+        for number in self.as_floats:
             found = x == number
             if found.any():
-                x = x if x.flags.writeable else x.copy(order="K")
+                if not x.flags.writeable:
+                    x = x.copy(order="K")
                 x[found] = np.nan
         return x
 

@@ -69,7 +69,9 @@ class Tally(NamedTuple):
         """The one mark that the numbers were read with, so that any batch of them is read the same way again."""
         if bool(self.by_dot) == bool(self.by_comma):
             return None
-        return "." if self.by_dot else ","
+        if self.by_dot:
+            return "."
+        return ","
 
 
 class Parsed(NamedTuple):
@@ -93,7 +95,9 @@ class Notation:
         return head
 
     def tally_all(self, text: pa.Array | pa.ChunkedArray) -> Tally:
-        cells = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+        cells = text
+        if isinstance(text, pa.ChunkedArray):
+            cells = text.combine_chunks()
         cells = cells.cast(pa.large_string())
         mark = self.decimal and (shown_mark(cells) or self.decimal)
         tally = parse_numbers(cells, mark, self.missing).tally
@@ -104,7 +108,8 @@ class Notation:
 
 
 def is_text(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
     return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
 
 
@@ -114,7 +119,10 @@ def is_number(kind: pa.DataType) -> bool:
 
 def shows_mark(cells: pa.Array, mark: str) -> pa.Array:
     """Which cells are a number with this decimal mark, and none with the other. 1,234 and 1.234 show nothing."""
-    this, other = (r"\.", ",") if mark == "." else (",", r"\.")
+    if mark == ".":
+        this, other = (r"\.", ",")
+    else:
+        this, other = (",", r"\.")
     forms = [
         rf"\d+{this}(\d{{1,2}}|\d{{4,}})",
         rf"(0?|\d{{4,}}){this}\d+",
@@ -131,7 +139,9 @@ def shown_mark(cells: pa.Array, *, least_commas: int = 1) -> Mark:
     dots, commas = (pc.sum(shows_mark(cells, mark)).as_py() or 0 for mark in ".,")
     if commas > dots and commas >= least_commas:
         return ","
-    return "." if dots else None
+    if not dots:
+        return None
+    return "."
 
 
 def parse_numbers(text: pa.Array, mark: Mark = None, missing: MissingValues = NO_MORE) -> Parsed:
@@ -214,7 +224,9 @@ def _plain_digits(text: pa.Array, mark: Mark) -> pa.Array:
     grouped = pc.match_substring_regex(digits, rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+({point}\d*)?$")
     if pc.any(grouped).as_py():
         digits = pc.if_else(grouped, pc.replace_substring_regex(digits, group, ""), digits)
-    return _with_marks_swapped(digits) if mark == "," else digits
+    if mark == ",":
+        return _with_marks_swapped(digits)
+    return digits
 
 
 def _with_marks_swapped(text: pa.Array) -> pa.Array:

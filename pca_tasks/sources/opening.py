@@ -77,7 +77,10 @@ class Opener:
                 item.add_chunk(chunk, split)
                 item.withheld |= withheld
                 if chunk.sums is not None:
-                    sums = chunk.sums if sums is None else sums + chunk.sums
+                    if sums is None:
+                        sums = chunk.sums
+                    else:
+                        sums = sums + chunk.sums
             if sums is not None and not self.settings.every_row_is_data and (place := sums.total_row()):
                 raise self._error_in(item, partial(total_error, first_data_line=item.first_data_line, place=place))
 
@@ -91,7 +94,9 @@ class Opener:
         if not table.num_rows:
             return _Spooled(item, chunk, None, set())
         excluded = self.exclusion.among(table.column_names)
-        withheld = excluded - self.exclusion.needs.among(table.column_names) if excluded else excluded
+        withheld = excluded
+        if excluded:
+            withheld = excluded - self.exclusion.needs.among(table.column_names)
         for name in withheld:
             table = table.set_column(table.schema.get_field_index(name), name, pa.nulls(len(table)))
         return _Spooled(item, chunk, self.spool.put(table, secret=excluded != withheld), withheld)

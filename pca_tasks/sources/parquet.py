@@ -41,7 +41,7 @@ class ParquetSplit:
         if not names:
             return 0
         with reading(self.location), self.location.open(self.size) as source:
-            reader = _open(source, metadata=_parse_shared(self.footer) if self.footer else None)
+            reader = _open(source, metadata=self._metadata())
             return _decoded_bytes(reader, source, self.row_groups, names, is_local=self.location.is_local)
 
     def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
@@ -52,17 +52,24 @@ class ParquetSplit:
         # Arrow's default fetches whole row groups, which can be the whole file. That pays only
         # against the latency of object storage.
         prefetch = not self.location.is_local and self.bytes_per_column * len(names) <= _MAX_PREFETCH_BYTES
-        buffer = 1 << 14 if self.location.is_local else max(_MAX_PREFETCH_BYTES // (4 * len(names)), 1 << 16)
+        if is_short or prefetch:
+            buffer = 0
+        elif self.location.is_local:
+            buffer = 1 << 14
+        else:
+            buffer = max(_MAX_PREFETCH_BYTES // (4 * len(names)), 1 << 16)
         with reading(self.location), self.location.open(self.size) as source:
-            metadata = _parse_shared(self.footer) if self.footer else None
-            reader = _open(
-                source, metadata=metadata, pre_buffer=prefetch, buffer_size=0 if is_short or prefetch else buffer
-            )
+            reader = _open(source, metadata=self._metadata(), pre_buffer=prefetch, buffer_size=buffer)
             leaves = _leaves(reader, names)
             if is_short and not prefetch:
                 yield from self._column_by_column(reader, leaves).to_batches(batch_rows)
             else:
                 yield from reader.iter_batches(batch_rows, self.row_groups, [i for c in leaves for i in c], False)
+
+    def _metadata(self) -> pq.FileMetaData | None:
+        if self.footer is None:
+            return None
+        return _parse_shared(self.footer)
 
     def _column_by_column(self, reader: pq.ParquetReader, leaves: list[list[int]]) -> pa.Table:
         """Short columns take less memory whole than streamed, and each is decoded within the cache."""
@@ -77,9 +84,13 @@ class ParquetSplit:
 
 def read_footer(file: File) -> bytes:
     location, size = file.location, file.stat.size
-    tail = location.read(max(size - _TAIL_BYTES, 0), size) if size else b""
+    tail = b""
+    if size:
+        tail = location.read(max(size - _TAIL_BYTES, 0), size)
     length = _footer_length(tail, file)
-    return tail[-length:] if length <= len(tail) else location.read(size - length, size)
+    if length <= len(tail):
+        return tail[-length:]
+    return location.read(size - length, size)
 
 
 def describe(file: File, footer: bytes) -> tuple[pa.Schema, list[ParquetSplit]]:
@@ -119,7 +130,11 @@ def read_small(file: File, room: Callable[[int], bool]) -> tuple[bytes, pa.Table
         if size > 2 * BATCH_BYTES:
             return footer, None
         table = reader.read_all(use_threads=False)
-        return footer, table if room(size_of(table) if unsized else size) else None
+        if unsized:
+            size = size_of(table)
+        if room(size):
+            return footer, table
+        return footer, None
 
 
 def _unsized(schema: pa.Schema) -> list[str]:
@@ -161,8 +176,13 @@ def _decoded_bytes(
         return size + at_worst
     for group, leaf, chunk in repeating:
         # Read as a dictionary, the first rows bring every value that the others can repeat.
-        as_dictionary = [leaf] if "DELTA_BYTE_ARRAY" not in chunk.encodings else []
-        options = {"buffer_size": 1 << 16} if is_local else {"pre_buffer": True}
+        as_dictionary = []
+        if "DELTA_BYTE_ARRAY" not in chunk.encodings:
+            as_dictionary = [leaf]
+        if is_local:
+            options = {"buffer_size": 1 << 16}
+        else:
+            options = {"pre_buffer": True}
         probe = _open(source, metadata=reader.metadata, read_dictionary=as_dictionary, **options)
         for batch in islice(probe.iter_batches(_PROBED_ROWS, [group], [leaf], False), 1):
             size += _longest_text(batch.column(0)) * chunk.num_values

@@ -186,7 +186,9 @@ class Batch:
             return None
         matrix = self.data.column(0).flatten().to_numpy().reshape(len(self), -1)
         positions = [int(name[1:]) for name in names]
-        return matrix if positions == list(range(matrix.shape[1])) else matrix[:, positions]
+        if positions == list(range(matrix.shape[1])):
+            return matrix
+        return matrix[:, positions]
 
     def column(self, name: str) -> pa.Array:
         """The column as the input has it; a partition key's value; or nulls where the input lacks it."""
@@ -196,7 +198,9 @@ class Batch:
         if (matrix := self.unpacked([name])) is not None:
             return pa.array(matrix[:, 0])
         values = [piece.origin.partition.get(name) for piece in self.pieces]
-        return pa.nulls(len(self)) if all(value is None for value in values) else self._by_piece(values, slice(None))
+        if all(value is None for value in values):
+            return pa.nulls(len(self))
+        return self._by_piece(values, slice(None))
 
     def conformed(self, wanted: pa.Field, rows: pa.Array | None = None) -> pa.Array:
         """The column, or some rows of it, in the type that the whole source shares."""
@@ -206,7 +210,9 @@ class Batch:
         if rows is not None:
             column = column.take(rows)
         try:
-            return column if column.type == wanted.type else column.cast(wanted.type)
+            if column.type == wanted.type:
+                return column
+            return column.cast(wanted.type)
         except pa.ArrowException:
             raise PCAError(
                 f"Column {wanted.name!r} of {self.origin.name} is {column.type}, and does not fit the other "

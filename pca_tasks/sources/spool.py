@@ -116,7 +116,10 @@ class Spool:
 
         def append() -> Split:
             if self._nameless is None:
-                folder = self._parent.path if self._parent.is_local else tempfile.gettempdir()
+                if self._parent.is_local:
+                    folder = self._parent.path
+                else:
+                    folder = tempfile.gettempdir()
                 os.makedirs(folder, exist_ok=True)
                 self._nameless = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  it lives as long as the spool
                 weakref.finalize(self, self._nameless.close)

@@ -59,7 +59,9 @@ class Frame:
         if isinstance(column, np.ndarray):
             return arrow_array(column)
         if isinstance(column, pa.ChunkedArray):
-            return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            if column.num_chunks == 1:
+                return column.chunk(0)
+            return column.combine_chunks()
         return column
 
 
@@ -113,7 +115,10 @@ def as_frame(table: Any) -> Frame:
 def as_matrix(source: Any) -> np.ndarray:
     """Rows of real numbers, with NaN for None and for masked cells."""
     try:
-        array = np.ma.filled(source.astype(float), np.nan) if np.ma.isMaskedArray(source) else np.asarray(source)
+        if np.ma.isMaskedArray(source):
+            array = np.ma.filled(source.astype(float), np.nan)
+        else:
+            array = np.asarray(source)
         if array.dtype.kind in "bO" or (array.dtype.kind in "fiu" and not _is_plain(array.dtype)):
             array = array.astype(np.float64)
     except (ValueError, TypeError):
@@ -143,7 +148,9 @@ def _vector_or_none(cell: object) -> np.ndarray | None:
         vector = np.asarray(cell, np.float64)
     except (TypeError, ValueError):
         return None
-    return vector if vector.ndim == 1 else None
+    if vector.ndim != 1:
+        return None
+    return vector
 
 
 def _is_plain(dtype: object) -> bool:
@@ -156,15 +163,21 @@ def _from_pandas(frame: "pd.DataFrame") -> Frame:
     def column(values: "pd.Series | pd.Index") -> Cells:
         if isinstance(values.dtype, pd.SparseDtype):
             values = values.sparse.to_dense()
-        return values.to_numpy() if _is_plain(values.dtype) else array_of_cells(values)
+        if _is_plain(values.dtype):
+            return values.to_numpy()
+        return array_of_cells(values)
 
     names = [str(name) for name in frame.columns]
     check_names(names, "The DataFrame")
     index: dict[str, Cells] = {}
     if frame.index.names != [None] or not frame.index.equals(pd.RangeIndex(len(frame))):
         for level, name in enumerate(frame.index.names):
-            name = "index" if name is None else str(name)
-            name = f"__index_level_{level}__" if name in names or name in index else name
+            if name is None:
+                name = "index"
+            else:
+                name = str(name)
+            if name in names or name in index:
+                name = f"__index_level_{level}__"
             index[name] = column(frame.index.get_level_values(level))
     columns = {name: column(values) for name, (_, values) in zip(names, frame.items(), strict=True)}
     return Frame(index | columns, 0, len(frame), tuple(index))

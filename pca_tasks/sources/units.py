@@ -77,7 +77,9 @@ def units(
         group: list[Piece] = []
         rows = size = 0
         for piece in pieces:
-            piece_size = piece.unsized_bytes(reading.names) if small else 0
+            piece_size = 0
+            if small:
+                piece_size = piece.unsized_bytes(reading.names)
             is_full = rows + piece.rows > most_rows or size + piece_size > BATCH_BYTES
             is_shared = piece.rows > too_big or (piece_size > 2 * BATCH_BYTES and executor.shares_memory)
             if group and (is_full or is_shared or (per_input and piece.origin.name != group[0].origin.name)):
@@ -101,7 +103,10 @@ def _can_follow(last: Batch, batch: Batch) -> bool:
 
 
 def _joined(batches: list[Batch]) -> Batch:
-    data = batches[0].data if len(batches) == 1 else pa.concat_batches([batch.data for batch in batches])
+    if len(batches) == 1:
+        data = batches[0].data
+    else:
+        data = pa.concat_batches([batch.data for batch in batches])
     return Batch(data, tuple(piece for batch in batches for piece in batch.pieces))
 
 

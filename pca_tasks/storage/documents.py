@@ -43,7 +43,10 @@ def read_document(location: Location) -> dict[str, Any]:
         _check_size(text, location)
         document = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        if error.problem_mark:
+            line = f" on line {error.problem_mark.line + 1}"
+        else:
+            line = ""
         raise PCAError(f"{location} is not valid YAML or JSON{line}: {error.problem}.") from None
     except (yaml.YAMLError, ValueError):
         raise PCAError(f"{location} is not valid YAML or JSON in UTF-8.") from None

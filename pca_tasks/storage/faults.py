@@ -25,8 +25,12 @@ def real_cause(error: Exception) -> Exception:
         return error
     status = _status(cause)
     if status is not None:
-        return error if status in _ABSENT_STATUSES else cause
-    return cause if _class_names(cause) & (_TIMEOUT_NAMES | _BROKEN_NAMES) else error
+        if status in _ABSENT_STATUSES:
+            return error
+        return cause
+    if _class_names(cause) & (_TIMEOUT_NAMES | _BROKEN_NAMES):
+        return cause
+    return error
 
 
 def is_timeout(error: Exception) -> bool:
@@ -59,7 +63,9 @@ def in_words(error: Exception, url: str) -> str:
 
 def _status(error: Exception) -> int | None:
     status = getattr(error, "status", None)
-    return status if isinstance(status, int) else None
+    if not isinstance(status, int):
+        return None
+    return status
 
 
 def _class_names(error: BaseException) -> set[str]:

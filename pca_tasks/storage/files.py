@@ -59,7 +59,9 @@ class File:
         for suffix in COMPRESSIONS:
             if stem.endswith(suffix):
                 stem, packed = stem.removesuffix(suffix), suffix
-        return ("." + stem.rpartition(".")[2] if "." in stem else ""), packed
+        if "." not in stem:
+            return "", packed
+        return "." + stem.rpartition(".")[2], packed
 
     @property
     def suffix(self) -> str:
@@ -75,7 +77,9 @@ class File:
             return known
         if self.is_empty:
             return "csv"
-        return "parquet" if self.location.read(0, 4) in (b"PAR1", b"PARE") else "csv"
+        if self.location.read(0, 4) in (b"PAR1", b"PARE"):
+            return "parquet"
+        return "csv"
 
     @property
     def is_empty(self) -> bool:

@@ -43,7 +43,8 @@ def _table_around(folders: Iterable[Location]) -> str | None:
     for folder in folders:
         if folder.is_http:
             continue
-        folder = folder.at(folder.real) if folder.is_local else folder
+        if folder.is_local:
+            folder = folder.at(folder.real)
         # Tables leave alone what lies in a folder whose name starts with _ and is no partition.
         while folder.path.strip("/") and folder.path not in candidates and not _is_set_apart(folder):
             candidates[folder.path] = folder

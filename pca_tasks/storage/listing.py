@@ -44,7 +44,10 @@ def last_partitions(files: list[File], window: int, until: dt.date | None) -> li
         last = sorted({key for key in keys if until is None or str(key[0]) <= until.isoformat()})[-window:]
     else:
         folders = ["/".join(f"{key}={value}" for key, value in file.partition.items()) for file in files]
-        paths = folders if len(set(folders)) > 1 else [file.location.path for file in files]
+        if len(set(folders)) > 1:
+            paths = folders
+        else:
+            paths = [file.location.path for file in files]
         keys = [_natural(path) for path in paths]
         last = sorted(set(keys))[-window:]
     if not last:
@@ -90,7 +93,10 @@ class _Listing:
             earlier = chosen.setdefault(real, file)
             if earlier.location.path != file.location.path:
                 is_own_name = self._links_in(file.location) < self._links_in(earlier.location)
-                chosen[real], passed = (file, earlier) if is_own_name else (earlier, file)
+                if is_own_name:
+                    chosen[real], passed = file, earlier
+                else:
+                    chosen[real], passed = earlier, file
                 self._pass_over(passed.location, _LINKED)
         kept = {file.location.path: file for file in chosen.values()}
         in_order = dict.fromkeys(file.location.path for file in files)
@@ -159,7 +165,10 @@ class _Listing:
     def _is_ours(self, file: File, relative: str) -> bool:
         if file.location.name == "latest.json" and file.stat.size < _POINTER_BYTES:
             return bool(re.search(rf'"path": "runs/{RUN_ID}"'.encode(), file.location.read()))
-        return bool(_OUR_RUNS.search(self._real(file.location) if "latest/" in relative else relative))
+        path = relative
+        if "latest/" in relative:
+            path = self._real(file.location)
+        return bool(_OUR_RUNS.search(path))
 
     def _pass_over(self, location: Location, reason: str) -> None:
         refuse_log(location)

@@ -185,7 +185,9 @@ class Location:
         """Delete the temporary files and folders that dead processes left in this folder."""
         with suppress(PCAError):
             for name in self.names():
-                stat = (self / name).stat() if name.startswith(".pca-") else None
+                stat = None
+                if name.startswith(".pca-"):
+                    stat = (self / name).stat()
                 if stat and is_abandoned(name, stat.modified, DAY):
                     (self / name).remove()
 

@@ -67,7 +67,8 @@ class TextChunk:
         for position, name in reversed(list(enumerate(self.dialect.names))):
             if name and len(rows):
                 column = self.cells.column(position)
-                column = column if len(rows) == len(column) else column.take(rows)
+                if len(rows) != len(column):
+                    column = column.take(rows)
                 rows = rows[pc.equal(pc.utf8_trim(column, ' \t\ufeff"'), name).fill_null(False).to_numpy()]
         return rows
 

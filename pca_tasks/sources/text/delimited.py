@@ -56,7 +56,10 @@ def nul_error(lines: Lines) -> PCAError:
 
 def total_error(lines: Lines, first_data_line: int, place: int) -> PCAError:
     """For the row of data at this place: from 1 at the start, or from -1 at the end."""
-    line = lines.from_end(-place) if place < 0 else first_data_line + place - 1
+    if place < 0:
+        line = lines.from_end(-place)
+    else:
+        line = first_data_line + place - 1
     return PCAError(
         f"The {'last' if place < 0 else 'first'} row of {lines.name}, line {line:,}, is a total row: its numbers are "
         f"the sums of the others. Set {lines.skipping(line)}, or skip_lines=0 if it is data."

@@ -41,13 +41,21 @@ def sniff(first_lines: list[str], lines: Lines) -> Dialect:
         first_lines, delimiter = ["\n", *first_lines[1:]], delimiter or declared[1]
     head = _best_split(first_lines, delimiter, missing, lines.name)
 
-    header = None if settings.header_line == "none" else find_header(head, lines)
-    start = head.rows[0].first_line - 1 if header is None else header.last_line
+    header = None
+    if settings.header_line != "none":
+        header = find_header(head, lines)
+    if header is None:
+        start = head.rows[0].first_line - 1
+    else:
+        start = header.last_line
     data = [row for row in head.rows if row.first_line > start and len(row.cells) == head.width]
     marks: list[Mark] = [None] * head.width
     if data:
         marks = find_marks([row.cells for row in data], head.separator.character, settings.decimal, missing)
-    first_data_line = data[0].first_line if data else start + 1
+    if data:
+        first_data_line = data[0].first_line
+    else:
+        first_data_line = start + 1
     if header is None:
         names = [f"x{j}" for j in range(head.width)]
         return Dialect(head.separator, names, start, first_data_line, marks, head.numeric)
@@ -72,10 +80,15 @@ def sniff(first_lines: list[str], lines: Lines) -> Dialect:
 def _best_split(first_lines: list[str], delimiter: str | None, missing: MissingValues, name: str) -> Head:
     text = "".join(first_lines)
     if delimiter is not None:
-        separators = _SPACES if delimiter == " " else [Separator(delimiter)]
+        if delimiter == " ":
+            separators = _SPACES
+        else:
+            separators = [Separator(delimiter)]
     else:
         separators = [Separator(character) for character in _SEPARATORS if character in text]
-        separators += [*(_SPACES if " " in text else ()), _ONE_COLUMN]
+        if " " in text:
+            separators += _SPACES
+        separators.append(_ONE_COLUMN)
     heads = []
     for separator in separators:
         if rows := split_rows(first_lines, separator):
@@ -83,7 +96,9 @@ def _best_split(first_lines: list[str], delimiter: str | None, missing: MissingV
             if separator.character != " " and _is_plain_table(heads[-1]):
                 return heads[-1]
     if not heads:
-        raise too_long(name) if len(text) > MAX_CELL_BYTES else PCAError(f"{name} is empty.")
+        if len(text) > MAX_CELL_BYTES:
+            raise too_long(name)
+        raise PCAError(f"{name} is empty.")
     if len(heads) == 1:
         return heads[0]
     spaced = [head for head in heads if head.separator.character == " " and _looks_spaced(head)]
@@ -105,7 +120,9 @@ def _is_plain_table(head: Head) -> bool:
 
 def _header_line(head: Head) -> float:
     headers = [row for row in candidate_headers(head) if len(row.cells) >= max(head.width - 1, 2)]
-    return headers[0].first_line if headers and head.width > 1 else math.inf
+    if headers and head.width > 1:
+        return headers[0].first_line
+    return math.inf
 
 
 def _plausibility(head: Head) -> tuple[int, float]:

@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -52,7 +52,9 @@ class JsonChunk:
             return None
         with suppress(pa.ArrowInvalid):
             return _read(data, _schema_of(first_lines))
-        return None if self._is_sparse(_count_keys(data)) else _read(data, _schema_of(data))
+        if self._is_sparse(_count_keys(data)):
+            return None
+        return _read(data, _schema_of(data))
 
     def _is_sparse(self, keys: int) -> bool:
         """Whether a cell for each key in each row would take far more memory than the text does."""
@@ -92,7 +94,8 @@ def json_chunks(stream: pa.NativeFile, name: str, encoding: str, notation: Notat
             text.reconfigure(newline=None)
             start = text.read(_BLOCK_CHARACTERS)
             is_array = re.match(r"\s*\[\s*[{\]]", start)
-            for block in _array_blocks(start, text, name) if is_array else _line_blocks(start, text, name):
+            blocks_of = _array_blocks if is_array else _line_blocks
+            for block in blocks_of(start, text, name):
                 lines = block.count("\n")
                 if block and not block.isspace():
                     yield JsonChunk(block, name, line, lines, notation)
@@ -129,7 +132,7 @@ def _array_blocks(held: str, text: IO[str], name: str) -> Iterator[str]:
         )
 
 
-def _whole_records(text: str, decode: Any) -> tuple[list[str], str]:
+def _whole_records(text: str, decode: Callable[[str, int], tuple[object, int]]) -> tuple[list[str], str]:
     """The objects that the text starts with, each as a line, and what is left."""
     records, end = [], 0
     while (gap := _BETWEEN_RECORDS.match(text, end)) and text.startswith("{", gap.end()):
@@ -165,7 +168,7 @@ def _may_be_rounded(column: pa.ChunkedArray) -> bool:
     return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**63
 
 
-def _column(cells: list[Any]) -> pa.Array:
+def _column(cells: list[object]) -> pa.Array:
     """Objects whose keys keep changing are maps, not records. They stay JSON text."""
     keys: set[str] = set()
     nested = [cell for cell in cells if isinstance(cell, dict | list)]

@@ -34,7 +34,9 @@ class Lines:
     def blocks(self) -> Blocks:
         """The lines, with those in `skip_lines` and above `header_line` left empty."""
         skipped, header = self.settings.skip_lines or [], self.settings.header_line
-        above_header = header - 1 if isinstance(header, int) else 0
+        above_header = 0
+        if isinstance(header, int):
+            above_header = header - 1
         blocks = self.every_line()
         if from_end := [-line for line in skipped if line < 0]:
             blocks = _emptied_from_end(blocks, from_end)

@@ -80,7 +80,9 @@ class Head:
     def without_hash(self, row: Row) -> list[str]:
         """The row's cells, less the # that NumPy writes before a header."""
         has_hash = self.separator.character == " " and row.cells[0] == "#" and len(row.cells) == self.width + 1
-        return row.cells[1:] if has_hash else row.cells
+        if has_hash:
+            return row.cells[1:]
+        return row.cells
 
     def over_numbers(self, row: Row) -> list[str]:
         """The row's cells in the columns of numbers."""
@@ -109,7 +111,9 @@ def split_rows(lines: Sequence[str], separator: Separator) -> list[Row]:
     shortened = (
         re.sub(rf"({plain}{{1000}}){plain}+", r"\1", line) if len(line) > _LONG_LINE else line for line in lines
     )
-    text = single_spaced(shortened) if separator.aligned else shortened
+    text: Iterable[str] = shortened
+    if separator.aligned:
+        text = single_spaced(shortened)
     reader = csv.reader(text, delimiter=character, skipinitialspace=character != " ")
     rows: list[Row] = []
     first_line, after_blank = 1, False

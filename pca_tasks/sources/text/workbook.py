@@ -27,12 +27,16 @@ def sheet_lines(file: pa.NativeFile, name: str, settings: Settings) -> tuple[Lin
         raise PCAError(f"{name} is not a workbook that can be read. It may be damaged or locked.") from None
     decimal = settings.decimal or "."  # for numbers that were typed as text
 
-    def text_of(cell: Any) -> Any:
+    def text_of(cell: object) -> object:
         if isinstance(cell, float):
-            return int(cell) if cell.is_integer() and abs(cell) < 2**53 else repr(cell).replace(".", decimal)
+            if cell.is_integer() and abs(cell) < 2**53:
+                return int(cell)
+            return repr(cell).replace(".", decimal)
         if isinstance(cell, calamine.CellError):
             return cell.value
-        return cell.isoformat() if isinstance(cell, dt.date) else cell
+        if isinstance(cell, dt.date):
+            return cell.isoformat()
+        return cell
 
     def blocks() -> Blocks:
         for start in range(0, len(rows), _BLOCK_ROWS):
@@ -41,9 +45,9 @@ def sheet_lines(file: pa.NativeFile, name: str, settings: Settings) -> tuple[Lin
             yield block
 
     others = [other for other in book.sheet_names if other != sheet]
-    remarks = (
-        (f"read the sheet {quoted([sheet])}, and not {quoted(others, 3)}",) if others and not settings.sheet else ()
-    )
+    remarks: tuple[str, ...] = ()
+    if others and not settings.sheet:
+        remarks = (f"read the sheet {quoted([sheet])}, and not {quoted(others, 3)}",)
     return Lines(name, settings.replace({"delimiter": ",", "decimal": decimal, "encoding": "utf-8"}), blocks), remarks
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 import pytest
-from support import frame, save
+from support import ROOT, frame, save
 
 PEAK = """
 import resource, sys
@@ -22,7 +22,7 @@ print([line.split()[1] for line in open("/proc/self/status") if line.startswith(
 
 
 def peak_gigabytes(call):
-    script = PEAK.format(tests=str(Path(__file__).parent), call=call)
+    script = PEAK.format(tests=str(ROOT / "tests"), call=call)
     return int(subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.PIPE).stdout) / 1e6
 
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pytest
 from prefect import flow
 from prefect.settings import PREFECT_RESULTS_PERSIST_BY_DEFAULT, temporary_settings
+from schema_models import Positive
 from support import ROOT, WINE, close, frame, process, program, save, wait_for
-from test_contracts import Positive
 
 import pca_tasks
 from pca_tasks import (

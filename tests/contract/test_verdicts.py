@@ -9,6 +9,7 @@ import pandas as pd
 import pandera.pandas as pa
 import pytest
 import yaml
+from schema_models import Positive
 from support import PLAIN, frame, save
 
 from pca_tasks import ChecksFailed, Model, PCAError, fit, run, score
@@ -90,17 +91,13 @@ def test_the_inferred_contract_is_a_pandera_schema_with_the_same_verdicts():
     assert failing_rows(data.schema, x) == set(data.rejected().pca_row) == {1, 5, 9}
 
 
-class Positive(pa.DataFrameModel):
-    x0: float = pa.Field(gt=-3)
-
-
 @pytest.mark.parametrize("form", ["schema", "model", "yaml", "json", "nested yaml", "module"])
 def test_every_form_and_the_model_remembers_it(form):
     schema = Positive.to_schema()
     Path("c.yaml").write_text(schema.to_yaml())
     Path("c.json").write_text(schema.to_json())
     Path("nested.yml").write_text("columns:\n  x0:\n    checks:\n      greater_than: -3e0\n")
-    Path("my_contracts.py").write_text("from test_contracts import Positive")
+    Path("my_contracts.py").write_text("from schema_models import Positive")
     contract = {"schema": schema, "model": Positive, "yaml": Path("c.yaml"), "json": "c.json"}
     contract |= {"nested yaml": "nested.yml", "module": "my_contracts:Positive"}
     x = frame()
