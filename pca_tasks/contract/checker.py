@@ -1,6 +1,5 @@
 """Checks a batch: every feature numeric, finite and present, and whatever the user's contract adds."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -12,7 +11,7 @@ from pca_tasks.core import Array
 from pca_tasks.core.moments import bounds
 from pca_tasks.core.sample import Sample, choose
 from pca_tasks.features.layout import Layout, numbers_of
-from pca_tasks.features.verdict import MISSING, Failure, Rejects, Verdict, add_failure
+from pca_tasks.features.verdict import MISSING, Failure, Rejects, Verdict, add_failure, count_failures
 from pca_tasks.sources.splits import Batch
 
 if TYPE_CHECKING:
@@ -43,8 +42,7 @@ class Checked(Passing):
     def rejects(self) -> Rejects:
         if self.good is None:
             return Rejects()
-        failures = Counter({failure: int(rows.sum()) for failure, rows in self.verdict.items()})
-        return Rejects(len(self.good) - len(self.x), failures, self._dropped())
+        return Rejects(len(self.good) - len(self.x), count_failures(self.verdict), self._dropped())
 
     def sample(self, rate: float) -> list[Sample]:
         """A copy of the sampled rows that passed and have weight; an empty list if there are none."""
@@ -63,8 +61,10 @@ class Checked(Passing):
 
     def _dropped(self) -> int:
         """How many rows missing="drop" excuses: those with nothing wrong but gaps in their features."""
+        if not self.layout.drops_gaps:
+            return 0
         gaps = [rows for failure, rows in self.verdict.items() if self.layout.is_gap(failure)]
-        if not gaps or not self.layout.drops_gaps:
+        if not gaps:
             return 0
         others = [rows for failure, rows in self.verdict.items() if not self.layout.is_gap(failure)]
         return int((np.logical_or.reduce(gaps) & ~np.logical_or.reduce(others, initial=False)).sum())

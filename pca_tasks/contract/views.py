@@ -23,7 +23,6 @@ class View:
     family: Family
     dtype: Any = None
     coerce: bool = False
-    is_index: bool = False
     is_written: bool = False  # the source holds it as text
 
     @property
@@ -55,7 +54,7 @@ def view_of(column: Column, name: Hashable, dtype: Any, *, coerce: bool) -> View
     if family == "pandera" and column.untyped and not isinstance(dtype, dtypes.Decimal):
         coerce = True
     field = pa.field(column.name, column.type)
-    return View(field, name, family, dtype, coerce, column.label == "pandas index", column.untyped or column.has_text)
+    return View(field, name, family, dtype, coerce, column.untyped or column.has_text)
 
 
 def _family(dtype: Any, column: Column, coerce: bool) -> Family:

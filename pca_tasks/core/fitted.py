@@ -162,8 +162,7 @@ class Fitted:
 
     @cached_property
     def _filler(self) -> Filler:
-        varying = int((self.scaler.spread > 0).sum())
-        return Filler.of(self.basis.axes, self.basis.eigenvalues, self.total_variance, varying)
+        return Filler.of(self.basis.axes, self.basis.eigenvalues, self.total_variance, self.scaler.dimensions)
 
     def _distances(self, z: Array, gaps: Gaps | None) -> tuple[Distances, Array]:
         """With the principal scores that the rows have with means in their gaps."""

@@ -149,7 +149,7 @@ class Trial:
         if not self.has_gaps:
             return spe
         missing = np.isnan(self.sample.rows).sum(axis=1)
-        free = max(int((self.scaler.spread > 0).sum()) - self.k, 1)
+        free = max(self.scaler.dimensions - self.k, 1)
         observed = np.maximum(free - missing, 0)
         ratio = free / np.maximum(observed, 1)
         usual = np.median(spe * ratio)
@@ -161,7 +161,7 @@ def _judge(x: Array, scaler: Scaler, basis: Basis, total_variance: float) -> Dis
     gaps = Gaps.of(z)
     if gaps is None:
         return distances(z, basis.axes, basis.eigenvalues)
-    filler = Filler.of(basis.axes, basis.eigenvalues, total_variance, int((scaler.spread > 0).sum()))
+    filler = Filler.of(basis.axes, basis.eigenvalues, total_variance, scaler.dimensions)
     return observed_distances(z, gaps, filler, basis.eigenvalues)[0]
 
 

@@ -31,6 +31,11 @@ class Scaler:
     def constant(self) -> Array:
         return self.deviation == 0
 
+    @property
+    def dimensions(self) -> int:
+        """The number of features that are not 0 in every scaled row."""
+        return int((self.spread > 0).sum())
+
     def apply(self, x: Array, *, overwrite: bool = False) -> Array:
         """z, in the float type of x."""
         center = self.center.astype(x.dtype)

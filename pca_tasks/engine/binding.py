@@ -13,7 +13,7 @@ from pca_tasks.core import Array
 from pca_tasks.engine.job import Job
 from pca_tasks.engine.scan import Accumulator, Unchecked, scan
 from pca_tasks.errors import count
-from pca_tasks.features.verdict import Failure, Verdict
+from pca_tasks.features.verdict import Failure, Verdict, count_failures
 from pca_tasks.sources.dataset import Dataset
 from pca_tasks.sources.missing import MissingValues
 from pca_tasks.sources.splits import Batch
@@ -77,7 +77,7 @@ class _FailureCounts(Accumulator[Batch, Counter[Failure]]):
     def take(self, rows: Batch) -> Counter[Failure]:
         verdict: Verdict = {}
         self.rules.judge(rows, verdict, {})
-        return Counter({failure: int(failing.sum()) for failure, failing in verdict.items()})
+        return count_failures(verdict)
 
 
 @dataclass(frozen=True)

@@ -73,9 +73,7 @@ def results_by_file(
 
 
 def cached_results(plan: Plan, accumulator: Cacheable[Rows, Result]) -> Iterator[Result | None]:
-    """For each input, what the cache holds, or None. No source file is read."""
-    if plan.cache is None:
-        return iter([None] * len(plan.dataset.inputs))
+    """For each input, what the cache holds, or None. No source file is read. The plan must have a cache."""
     return _load_all(plan, accumulator, _entries(plan, accumulator, plan.dataset.inputs))
 
 

@@ -52,3 +52,7 @@ def add_failure(verdict: Verdict, failure: Failure, rows: Array) -> None:
     if failure in verdict:
         rows = verdict[failure] | rows
     verdict[failure] = rows
+
+
+def count_failures(verdict: Verdict) -> Counter[Failure]:
+    return Counter({failure: int(rows.sum()) for failure, rows in verdict.items()})

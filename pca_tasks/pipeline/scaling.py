@@ -3,7 +3,7 @@
 import numpy as np
 
 from pca_tasks.core import Array
-from pca_tasks.core.scaling import Scaler, fit_scaler, is_constant
+from pca_tasks.core.scaling import Scaler, fit_scaler
 from pca_tasks.engine.job import Job
 from pca_tasks.errors import count
 from pca_tasks.pipeline.validation import Data
@@ -34,10 +34,9 @@ class Scaling:
 
     def is_of(self, data: Data) -> bool:
         """Whether it comes from these rows."""
-        moments, scaler = data.training.moments, self.scaler
-        if self.features != data.features or not np.array_equal(np.nan_to_num(moments.mean), scaler.mean):
-            return False
-        return np.array_equal(np.sqrt(np.where(is_constant(moments), 0, moments.variance)), scaler.deviation)
+        own = fit_scaler(data.training.moments, self.method, data.plan.layout.is_level)
+        same_means = np.array_equal(own.mean, self.scaler.mean)
+        return self.features == data.features and same_means and np.array_equal(own.deviation, self.scaler.deviation)
 
     def __repr__(self) -> str:
         return f"<Scaling: {self.method} of {count(len(self.features), 'feature')}>"

@@ -63,10 +63,9 @@ def following_commit(output: Output, staged: Staged, record: RunFile, target: Lo
 def mend(output: Output) -> None:
     """Bring the latest run's file up to date, if a run that named it died before it was sure of that."""
     markers = [found for name in output.staging.names() if (found := _MARKER.fullmatch(name))]
-    if markers:
-        leased = output.leased_runs()
-    else:
-        leased = set()
+    if not markers:
+        return
+    leased = output.leased_runs()
     for found in markers:
         with suppress(NotFound):  # its own run has just finished
             path, latest = (output.staging / found[0]).read().decode(), output.latest_record()

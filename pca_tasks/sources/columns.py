@@ -58,7 +58,7 @@ class Column:
         tally = self.tally
         # Digits that their writer typed as text are codes, unless a stray word is what made them text.
         declared = not self.untyped and all(map(is_text, self.types))
-        return tally.is_numeric and (not declared or any((tally.fractions, tally.words, tally.markers)))
+        return tally.is_numeric and not (declared and tally.is_only_digits)
 
     @property
     def is_vector(self) -> bool:
@@ -128,24 +128,17 @@ def check_names(names: Sequence[str], owner: str) -> None:
         raise PCAError(f"{owner} has more than one column named {quoted(twice)}. Rename one.")
 
 
-def pandas_index(schema: pa.Schema) -> list[str]:
-    """The columns that pandas saved its index in."""
-    return [name for name in _saved_index(schema) if isinstance(name, str)]
-
-
-def pandas_range(schema: pa.Schema) -> RowNumbers:
-    """An index that pandas saved with no column, since it only counts."""
-    for saved in _saved_index(schema):
-        if isinstance(saved, dict) and saved.get("kind") == "range":
-            return RowNumbers(saved["start"], saved["step"], saved["name"])
-    return RowNumbers()
-
-
-def _saved_index(schema: pa.Schema) -> list[object]:
+def pandas_index(schema: pa.Schema) -> tuple[list[str], RowNumbers]:
+    """The columns that pandas saved its index in; and an index that it saved with no column, since it only counts."""
     try:
-        return from_json((schema.metadata or {})[b"pandas"])["index_columns"]
+        levels = from_json((schema.metadata or {})[b"pandas"])["index_columns"]
     except (KeyError, ValueError, TypeError):
-        return []
+        levels = []
+    columns = [level for level in levels if isinstance(level, str)]
+    for level in levels:
+        if isinstance(level, dict) and level.get("kind") == "range":
+            return columns, RowNumbers(level["start"], level["step"], level["name"])
+    return columns, RowNumbers()
 
 
 def unify(inputs: Sequence[Sequence[Survey]]) -> tuple[dict[str, Column], list[dict[str, str]]]:

@@ -169,8 +169,7 @@ class Dataset:
             if head is None or not is_text((cells := head.column(column.name)).type):
                 continue
             tally = self._opener.notation.tally(cells)
-            only_digits = tally.is_numeric and not (tally.fractions or tally.words or tally.markers)
-            if only_digits and settings.features is None and not is_named_like_an_id(column.name):
+            if tally.is_only_digits and settings.features is None and not is_named_like_an_id(column.name):
                 # Codes, or counts that one stray word made text: only the whole column tells.
                 tally = reduce(Tally.plus, (self._tally_whole(item, column.name) for item in files))
             column.tally, marks[column.name] = column.tally.plus(tally), tally.mark

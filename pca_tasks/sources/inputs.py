@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from pca_tasks.sources.chunks import Chunk
-from pca_tasks.sources.columns import RowNumbers, Survey, check_names, pandas_index, pandas_range
+from pca_tasks.sources.columns import RowNumbers, Survey, check_names, pandas_index
 from pca_tasks.sources.numbers import Tally
 from pca_tasks.sources.splits import SkippedRows, Split
 from pca_tasks.storage.files import File
@@ -75,7 +75,7 @@ class Input:
             self.take_index(chunk.table.schema)
 
     def take_index(self, schema: pa.Schema) -> None:
-        self.index, self.row_numbers = pandas_index(schema), pandas_range(schema)
+        self.index, self.row_numbers = pandas_index(schema)
 
     def add_survey(self, new: Survey) -> None:
         """Chunks of one schema share one survey, so a long file's takes no more room than a short one's."""

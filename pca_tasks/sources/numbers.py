@@ -65,6 +65,11 @@ class Tally(NamedTuple):
         return self.numbers >= max(self.words, 1) and not self.is_code
 
     @property
+    def is_only_digits(self) -> bool:
+        """Whether the cells are whole numbers and nothing else, so that they may as well be codes."""
+        return self.is_numeric and not (self.fractions or self.words or self.markers)
+
+    @property
     def mark(self) -> Mark:
         """The one mark that the numbers were read with, so that any batch of them is read the same way again."""
         if bool(self.by_dot) == bool(self.by_comma):

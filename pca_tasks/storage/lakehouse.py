@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 
 from pca_tasks.errors import PCAError
-from pca_tasks.executors.threads import Threads
-from pca_tasks.storage.location import Location
+from pca_tasks.storage.location import Location, requests_to
 
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
-_REMOTE_REQUESTS = 16
 
 
 def refuse_reading_table(folders: Iterable[Location]) -> None:
@@ -51,8 +49,7 @@ def _table_around(folders: Iterable[Location]) -> str | None:
             folder = folder.parent
     # Each look at a remote folder costs requests, and a source can have thousands of partitions.
     roots = [folder for folder in candidates.values() if folder.is_local or "=" not in folder.name]
-    requests = Threads(1 if all(folder.is_local for folder in roots) else _REMOTE_REQUESTS)
-    return next(filter(None, list(requests.map(_table_at, roots))), None)
+    return next(filter(None, list(requests_to(roots).map(_table_at, roots))), None)
 
 
 def _is_set_apart(folder: Location) -> bool:

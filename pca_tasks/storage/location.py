@@ -6,7 +6,7 @@ import posixpath
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any, ClassVar, TypeVar
@@ -15,6 +15,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from pca_tasks.errors import PCAError, readable_path, without_secrets
+from pca_tasks.executors.threads import Threads
 from pca_tasks.storage import faults
 from pca_tasks.storage.owner import is_abandoned, new_mark
 from pca_tasks.storage.ranges import RangeReader
@@ -26,6 +27,7 @@ Place = str | os.PathLike[str]  # a path or a URL, as users give it
 
 RETRY_DELAYS = (0.2, 1.0, 4.0)
 DAY = 86_400
+_REMOTE_REQUESTS = 16
 _DOWNLOAD_BYTES = 1 << 26
 # After a server has stalled, calls to it fail at once for this long. Or each step of cleaning up would wait in turn.
 _STALLED_SECONDS = 5
@@ -323,6 +325,13 @@ class LocalLocation(Location):
             shutil.rmtree(self.path, ignore_errors=True)  # another run may be clearing it too
         else:
             os.unlink(self.path)
+
+
+def requests_to(locations: Iterable[Location]) -> Threads:
+    """For many small calls, which remote storage answers best several at a time."""
+    if all(location.is_local for location in locations):
+        return Threads(1)
+    return Threads(_REMOTE_REQUESTS)
 
 
 def _path_of_file_url(url: str) -> str:

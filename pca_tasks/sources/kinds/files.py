@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pca_tasks.errors import PCAError, count
 from pca_tasks.executors.progress import Progress
-from pca_tasks.executors.threads import Threads
 from pca_tasks.sources import parquet
 from pca_tasks.sources.columns import Survey
 from pca_tasks.sources.inputs import Input
@@ -17,9 +16,8 @@ from pca_tasks.sources.source import Source
 from pca_tasks.sources.splits import TableSplit
 from pca_tasks.storage.files import File
 from pca_tasks.storage.listing import find_files, last_partitions, refuse_overlap
-from pca_tasks.storage.location import Location
+from pca_tasks.storage.location import Location, requests_to
 
-_REMOTE_REQUESTS = 16
 _LOCAL_FILES_AT_ONCE = 32
 
 
@@ -40,8 +38,7 @@ class Files(Source):
             raise PCAError("The source is an empty list.")
         for place in self.places:
             refuse_overlap(place, opener.output)
-        if not all(place.is_local for place in self.places):
-            self.requests = Threads(_REMOTE_REQUESTS)
+        self.requests = requests_to(self.places)
         listed, self.notes = find_files(self.places)
         self.inputs = self._without_earlier_scores(self._open_all(self._within_window(listed)))
 

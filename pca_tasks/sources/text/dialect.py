@@ -50,12 +50,10 @@ def sniff(first_lines: list[str], lines: Lines) -> Dialect:
         start = header.last_line
     data = [row for row in head.rows if row.first_line > start and len(row.cells) == head.width]
     marks: list[Mark] = [None] * head.width
+    first_data_line = start + 1
     if data:
         marks = find_marks([row.cells for row in data], head.separator.character, settings.decimal, missing)
-    if data:
         first_data_line = data[0].first_line
-    else:
-        first_data_line = start + 1
     if header is None:
         names = [f"x{j}" for j in range(head.width)]
         return Dialect(head.separator, names, start, first_data_line, marks, head.numeric)
