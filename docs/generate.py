@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pca_tasks.publish.model_file import ModelFile
+from pca_tasks.publish.model_set_file import ModelSetFile
 from pca_tasks.publish.run_file import RunFile
 from pca_tasks.settings import USES, Settings, options_of
 
@@ -103,7 +104,7 @@ def options_module():
 
 
 def generated():
-    documents = {"model": ModelFile, "run": RunFile}
+    documents = {"model": ModelFile, "model-set": ModelSetFile, "run": RunFile}
     return {"docs/settings.md": settings_page(), "pca_tasks/options.py": options_module()} | {
         f"schemas/{name}.schema.json": json.dumps(kind.model_json_schema(), indent=2, ensure_ascii=False) + "\n"
         for name, kind in documents.items()

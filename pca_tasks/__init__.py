@@ -8,18 +8,19 @@ import importlib
 TYPE_CHECKING = False  # importing typing would take longer than all the rest
 if TYPE_CHECKING:
     from pca_tasks.errors import ChecksFailed, DriftDetected, PCAError
-    from pca_tasks.model import Model
+    from pca_tasks.model import Model, ModelSet
     from pca_tasks.orchestration.flows import pca_flow, score_flow
     from pca_tasks.orchestration.tasks import fit_pca, project, standardize, validate, write_parquet
     from pca_tasks.pipeline.functions import fit, run, score
     from pca_tasks.pipeline.results import Run, Written, open_run
     from pca_tasks.settings import Settings
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ChecksFailed",
     "DriftDetected",
     "Model",
+    "ModelSet",
     "PCAError",
     "Run",
     "Settings",
@@ -39,7 +40,7 @@ __all__ = [
 
 _HOMES = {
     "errors": ("ChecksFailed", "DriftDetected", "PCAError"),
-    "model": ("Model",),
+    "model": ("Model", "ModelSet"),
     "orchestration.flows": ("pca_flow", "score_flow"),
     "orchestration.tasks": ("fit_pca", "project", "standardize", "validate", "write_parquet"),
     "pipeline.results": ("Run", "Written", "open_run"),

@@ -158,6 +158,8 @@ def export(
 
     loaded = pca_tasks.Model.load(model)
     if to == "onnx":
+        if not isinstance(loaded, pca_tasks.Model):
+            raise PCAError("An ONNX graph holds one model, and this has one for each group. Use models[key].to_onnx.")
         loaded.to_onnx(output or "model.onnx")
         errors.print(Text(f"Wrote {output or 'model.onnx'}"))
         return

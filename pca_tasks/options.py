@@ -17,7 +17,7 @@ class ProjectOptions(TypedDict, total=False):
     missing: Literal["reject", "drop", "mean", "error"] | None
     """What a missing feature cell does. Unset: reject the row; when scoring, as the model was fitted."""
     max_rejected: float
-    """The run fails above this share of rejected rows. Those that missing="drop" sets aside do not count."""
+    """The run, or a group, fails above this share of rejected rows. Those that missing="drop" excuses do not count."""
     encoding: str
     """Encoding of text files."""
     delimiter: str | None
@@ -51,6 +51,10 @@ class ValidateOptions(ProjectOptions, total=False):
 
     features: str | Iterable[str] | None
     """Columns to analyse, by name or glob. Unset: the numeric columns that are not identifiers."""
+    group_by: str | Iterable[str] | None
+    """Columns that tell the groups apart, such as machines. Each key gets a model of its own."""
+    time: str | None
+    """The column that orders the rows, within each group. It adds pca_surprise, pca_alarm and episodes."""
     normalize: bool
     """Scale each row to unit length first."""
     weights: str | None
@@ -75,7 +79,7 @@ class FitPcaOptions(TypedDict, total=False):
     rotation: Literal["varimax"] | None
     """Rotate the kept components towards simple loadings."""
     alpha: float
-    """False-alarm rate of each of T² and SPE."""
+    """False-alarm rate of each of T², SPE and surprise."""
     limits: Literal["calibrated", "formula"]
     """Alarm limits from held-out rows, or from the F and Jackson-Mudholkar formulas."""
     align: Literal["sign", "order", "procrustes", "none"]

@@ -112,12 +112,16 @@ class Settings(BaseModel):
     """Columns to carry into the scores unchanged. Unset: all that are not analysed."""
     exclude: Names = None
     """Columns that are neither analysed nor written anywhere."""
+    group_by: Annotated[Names, _FEATURES] = None
+    """Columns that tell the groups apart, such as machines. Each key gets a model of its own."""
+    time: Annotated[str | None, _FEATURES] = None
+    """The column that orders the rows, within each group. It adds pca_surprise, pca_alarm and episodes."""
     contract: PlaceOrObject = None
     """A pandera contract: a YAML or JSON file, module:name, or in Python a schema or DataFrameModel."""
     missing: Literal["reject", "drop", "mean", "error"] | None = None
     """What a missing feature cell does. Unset: reject the row; when scoring, as the model was fitted."""
     max_rejected: float = Field(0.01, ge=0, le=1)
-    """The run fails above this share of rejected rows. Those that missing="drop" sets aside do not count."""
+    """The run, or a group, fails above this share of rejected rows. Those that missing="drop" excuses do not count."""
 
     encoding: str = "utf-8"
     """Encoding of text files."""
@@ -154,7 +158,7 @@ class Settings(BaseModel):
     """Text columns to analyse too, as in FAMD."""
 
     alpha: Annotated[float, _FITTING] = Field(0.01, ge=1e-9, le=0.5)
-    """False-alarm rate of each of T² and SPE."""
+    """False-alarm rate of each of T², SPE and surprise."""
     limits: Annotated[Literal["calibrated", "formula"], _FITTING] = "calibrated"
     """Alarm limits from held-out rows, or from the F and Jackson-Mudholkar formulas."""
     align: Annotated[Literal["sign", "order", "procrustes", "none"], _FITTING] = "sign"
@@ -264,6 +268,7 @@ class Settings(BaseModel):
             f"Line {self.header_line} is both header_line and in skip_lines. Choose one.": (
                 self.header_line in (self.skip_lines or ())
             ),
+            f"{self.time!r} is both time and in group_by. Choose one.": self.time in (self.group_by or ()),
             "scores_path needs scores. Drop it, or leave scores on.": self.scores_path and not self.scores,
             'dask_address needs executor="dask".': self.dask_address and self.executor != "dask",
         }

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,9 +10,11 @@ import pyarrow as pa
 
 from pca_tasks.core import Array
 from pca_tasks.core.moments import bounds
-from pca_tasks.core.sample import Sample, choose
+from pca_tasks.core.sample import Rate, Sample, choose, scattered
+from pca_tasks.features.groups import Groups
 from pca_tasks.features.layout import Layout, numbers_of
-from pca_tasks.features.verdict import MISSING, Failure, Rejects, Verdict, add_failure, count_failures
+from pca_tasks.features.times import ticks_of
+from pca_tasks.features.verdict import MISSING, Failure, GroupRejects, Rejects, Verdict, add_failure, count_failures
 from pca_tasks.sources.splits import Batch
 
 if TYPE_CHECKING:
@@ -38,15 +41,38 @@ class Checked(Passing):
 
     batch: Batch
     layout: Layout
+    all_groups: Array | None = None  # the group of each row of the batch, with group_by or time
+    group_count: int = 0
+    all_ticks: Array | None = None  # and its time
+
+    @cached_property
+    def groups(self) -> Array:
+        """Of the rows that pass."""
+        return self._of_passing(self.all_groups)
+
+    @cached_property
+    def ticks(self) -> Array:
+        """Of the rows that pass."""
+        return self._of_passing(self.all_ticks)
 
     def rejects(self) -> Rejects:
         if self.good is None:
             return Rejects()
-        return Rejects(len(self.good) - len(self.x), count_failures(self.verdict), self._dropped())
+        if (groups := self.all_groups) is None:
+            return Rejects(len(self.good) - len(self.x), count_failures(self.verdict), int(self._dropped().sum()))
 
-    def sample(self, rate: float) -> list[Sample]:
+        def by_group(rows: Array) -> Array:
+            return np.bincount(groups[rows], minlength=self.group_count)
+
+        failures = {failure: by_group(rows) for failure, rows in self.verdict.items()}
+        return GroupRejects(by_group(~self.good), by_group(self._dropped()), failures).in_all()
+
+    def sample(self, rate: Rate) -> list[Sample]:
         """A copy of the sampled rows that passed and have weight; an empty list if there are none."""
-        rows, priority = choose(self.batch.sampling_keys(), rate)
+        numbers = self.batch.sampling_keys()
+        if self.layout.keys:
+            numbers = scattered(numbers)
+        rows, priority = choose(numbers, float(np.max(rate)))
         if self.good is not None:
             passed = self.good[rows]
             places_in_x = np.cumsum(self.good) - 1
@@ -54,20 +80,30 @@ class Checked(Passing):
         weights = np.ones(len(rows))
         if self.weights is not None:
             weights = self.weights[rows]
-        counted = weights > 0
+        counted, groups = weights > 0, None
+        if isinstance(rate, np.ndarray):
+            counted &= priority < rate[self.groups[rows]]
+            groups = self.groups[rows[counted]]
         if not counted.any():
             return []
-        return [Sample(self.x[rows[counted]], weights[counted], priority[counted])]
+        return [Sample(self.x[rows[counted]], weights[counted], priority[counted], groups)]
 
-    def _dropped(self) -> int:
-        """How many rows missing="drop" excuses: those with nothing wrong but gaps in their features."""
-        if not self.layout.drops_gaps:
-            return 0
-        gaps = [rows for failure, rows in self.verdict.items() if self.layout.is_gap(failure)]
-        if not gaps:
-            return 0
-        others = [rows for failure, rows in self.verdict.items() if not self.layout.is_gap(failure)]
-        return int((np.logical_or.reduce(gaps) & ~np.logical_or.reduce(others, initial=False)).sum())
+    def _of_passing(self, values: Array | None) -> Array:
+        assert values is not None
+        if self.good is None:
+            return values
+        return values[self.good]
+
+    def _dropped(self) -> Array:
+        """A mask of the rows that missing="drop" excuses: those with nothing wrong but gaps in their features."""
+        has_gap, has_other = np.zeros((2, len(self.batch)), bool)
+        if self.layout.drops_gaps:
+            for failure, rows in self.verdict.items():
+                if self.layout.is_gap(failure):
+                    has_gap |= rows
+                else:
+                    has_other |= rows
+        return has_gap & ~has_other
 
 
 @dataclass(frozen=True)
@@ -80,6 +116,7 @@ class Checker:
     failed_rows: Mapping[Failure, Array] = field(default_factory=dict)  # positions, by checks on whole columns
     as_text: frozenset[str] = frozenset()  # columns that must come as they were written, not as numbers
     finds_bounds: bool = False  # for a pass that needs them anyway, since they show bad cells too
+    groups: Groups | None = None  # with group_by or time
 
     @property
     def names(self) -> list[str]:
@@ -89,6 +126,8 @@ class Checker:
             names.append(self.weights)
         if self.rules:
             names += self.rules.streamed_names
+        if self.groups is not None:
+            names += self.layout.placing_names
         return list(dict.fromkeys(names))
 
     @property
@@ -109,8 +148,20 @@ class Checker:
             rows[positions_within(positions, batch.position, len(batch))] = True
             add_failure(verdict, failure, rows)
         weights = self._weights(batch, verdict)
+        groups, group_count, ticks = None, 0, None
+        if self.groups is not None:
+            groups, group_count = self.groups.of_rows(batch, self.layout, verdict), len(self.groups)
+            if self.layout.time:
+                ticks = ticks_of(batch, self.layout, verdict)
         passing = self._passing(x, weights, verdict, extremes, has_gaps)
-        return Checked(**vars(passing), batch=batch, layout=self.layout)
+        return Checked(
+            **vars(passing),
+            batch=batch,
+            layout=self.layout,
+            all_groups=groups,
+            group_count=group_count,
+            all_ticks=ticks,
+        )
 
     def check_matrix(self, x: Array) -> Passing:
         """The same check on features that are numbers already."""

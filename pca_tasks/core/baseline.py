@@ -1,6 +1,6 @@
 """How far the training data swings by itself over stretches of several lengths. Drift is judged against that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
@@ -52,21 +52,33 @@ class Baseline:
     sampled_rows: int
 
     @classmethod
-    def of(cls, sample: Array, rows: int, flagged: Array, rejected_gaps: Array) -> Self:
-        """From the sample of `rows` training rows, in order, and a mask of those in it that the model flags."""
-        m, rate = len(sample), min(len(sample) / rows, 1.0)
+    def of_each(cls, samples: Sequence[Array], rows: Array, flagged: Array, rejected_gaps: Array) -> list[Self]:
+        """For a stack of training sets, from their samples, which are in order and equally long.
+
+        Each has its number of `rows`, its mask of the sampled rows that its model flags, and its `rejected_gaps`.
+        """
+        m, d = samples[0].shape
+        rates = np.minimum(m / rows, 1.0)
         longest = max(m // 4, min(m, _SHORTEST))
         shortest = min(_SHORTEST, longest)
         count = min(int(np.log(longest / shortest) / np.log(3) + 0.5) + 1, _MOST_LENGTHS)
         lengths = np.unique(np.geomspace(longest, shortest, count).round().astype(int))
-        parts = [_summarize(cells, lengths, rate) for _, cells in by_columns(sample)]
-        usual = Usual(*(np.concatenate([getattr(part, field.name) for part, _ in parts]) for field in fields(Usual)))
-        swings = Swings(*np.concatenate([swings for _, swings in parts], axis=2).round(_DECIMALS))
-        running = _running(flagged[None])
-        most_flagged = np.array([_over_stretches(running, length).max() / length for length in lengths])
-        return cls(
-            usual, (lengths / rate).round(), swings, most_flagged.round(_DECIMALS), rejected_gaps.round(_DECIMALS), m
-        )
+
+        side_by_side, rate_of_column = samples[0], np.repeat(rates, d)
+        if len(samples) > 1:
+            side_by_side = np.hstack(samples)
+        parts = [_summarize(cells, lengths, rate_of_column[which]) for which, cells in by_columns(side_by_side)]
+        usual = np.hstack([list(vars(part).values()) for part, _ in parts]).reshape(-1, len(samples), d)
+        swings = np.concatenate([swings for _, swings in parts], axis=2).round(_DECIMALS)
+        swings = swings.reshape(*swings.shape[:2], len(samples), d)
+        running = _running(flagged)
+        most_flagged = np.array([_over_stretches(running, length).max(axis=1) / length for length in lengths])
+        most_flagged, rejected_gaps = most_flagged.round(_DECIMALS), rejected_gaps.round(_DECIMALS)
+        in_rows = (lengths / rates[:, None]).round()
+        return [
+            cls(Usual(*usual[:, i]), in_rows[i], Swings(*swings[:, :, i]), most_flagged[:, i], rejected_gaps[i], m)
+            for i in range(len(samples))
+        ]
 
     @classmethod
     def without_swings(cls, mean: Array, deviation: Array, keeps_changing: Array) -> Self:
@@ -130,7 +142,7 @@ def _fences(cells: Array) -> tuple[Array, Array]:
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _summarize(cells: Array, lengths: Array, rate: float) -> tuple[Usual, Array]:
+def _summarize(cells: Array, lengths: Array, rate: Array) -> tuple[Usual, Array]:
     """Of some features; the swings as one array, statistics × lengths × features."""
     missing = np.isnan(cells)
     low_fence, high_fence = _fences(cells)

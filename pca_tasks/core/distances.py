@@ -6,6 +6,7 @@ import numpy as np
 
 from pca_tasks.core import Array
 from pca_tasks.core.gaps import Filler, Gaps
+from pca_tasks.core.stacks import for_rows, some_times, times
 
 
 class Distances(NamedTuple):
@@ -15,30 +16,34 @@ class Distances(NamedTuple):
 
 
 def principal_scores(z: Array, axes: Array) -> Array:
-    axes = axes.astype(z.dtype, copy=False)
-    if z.flags.f_contiguous:
-        return (axes @ z.T).T
-    return z @ axes.T
+    return times(z, axes.swapaxes(1, 2))
 
 
 def distances(z: Array, axes: Array, eigenvalues: Array) -> Distances:
-    """Of rows with no gaps."""
+    """Of rows with no gaps, under a stack of models: `axes` is S × k × d, and `eigenvalues` S × k."""
+    members, k, d = axes.shape
     t = principal_scores(z, axes)
     squares = np.square(t, dtype=np.float64)
-    t2 = squares @ (1 / eigenvalues)
-    if len(axes) == z.shape[1]:
-        return Distances(t, t2, t2 * 0)
+    t2 = times(squares, 1 / eigenvalues[:, :, None])[:, 0]
+    leaves_nothing = np.zeros(members, bool)
+    if k == d:
+        leaves_nothing = np.abs(axes[:, -1]).max(axis=1) > 0  # a member of lower rank has zeros there
+        if leaves_nothing.all():
+            return Distances(t, t2, t2 * 0)
+
     # Pythagoras spares a second product, but loses digits where the residual is a sliver of the row.
     length = np.einsum("ij,ij->i", z, z)
-    spe = length - squares @ np.ones(len(axes))
+    spe = length - squares @ np.ones(k)
     sliver = 1e-3 if z.dtype == np.float32 else 1e-4
     slivers = np.flatnonzero(spe <= sliver * length)
-    if len(slivers):
-        rows: Array | slice = slivers
-        if 2 * len(slivers) > len(z):
-            rows = slice(None)
-        residual = z[rows] - t[rows] @ axes.astype(z.dtype, copy=False)
-        spe[rows] = np.einsum("ij,ij->i", residual, residual)
+    if 2 * len(slivers) > len(z):
+        residual = z - times(t, axes)
+        spe[:] = np.einsum("ij,ij->i", residual, residual)
+    elif len(slivers):
+        residual = z[slivers] - some_times(t[slivers], slivers // (len(z) // members), axes)
+        spe[slivers] = np.einsum("ij,ij->i", residual, residual)
+    if k == d:
+        spe *= for_rows(~leaves_nothing, len(z))
     return Distances(t, t2, spe)
 
 
@@ -51,6 +56,7 @@ def observed_distances(z: Array, gaps: Gaps, filler: Filler, eigenvalues: Array)
     unfilled = principal_scores(z, filler.axes)
     z[gaps] = values = filler.expected(unfilled, gaps)
     t, t2, spe = distances(z, filler.axes, eigenvalues)
-    residuals = values - np.einsum("ck,ck->c", t[gaps.rows], filler.axes.T[gaps.columns])
+    members = gaps.rows // (len(z) // len(eigenvalues))
+    residuals = values - np.einsum("ck,ck->c", t[gaps.rows], filler.axes[members, :, gaps.columns])
     spe = np.maximum(spe - np.bincount(gaps.rows, residuals**2, len(z)), 0)
     return Distances(t, t2, spe), unfilled

@@ -1,5 +1,6 @@
 """Whether a batch departs from the training data by more than that swings by itself, and by how much."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -55,6 +56,14 @@ class Drift:
     @property
     def found(self) -> bool:
         return bool(self.moves)
+
+    @classmethod
+    def worst_of(cls, drifts: Collection["Drift"]) -> "Drift":
+        """Of several groups: each feature as it moved in the group where it moved most."""
+        moves: dict[str, Move] = {}
+        for move in sorted((move for drift in drifts for move in drift.moves), key=lambda move: -(move.size or 0)):
+            moves.setdefault(move.feature, move)
+        return cls(max(drift.size for drift in drifts), list(moves.values())[:_MOST_NAMED])
 
 
 class _Seen(NamedTuple):

@@ -1,4 +1,4 @@
-"""The fitted numbers, and what they say of a row: scores, T², SPE and the cause of an alarm."""
+"""The fitted numbers of one model, and what follows from them."""
 
 import hashlib
 from collections.abc import Sequence
@@ -11,24 +11,15 @@ import numpy as np
 from pca_tasks.core import Array
 from pca_tasks.core.baseline import Baseline
 from pca_tasks.core.basis import Basis
-from pca_tasks.core.distances import Distances, distances, observed_distances, principal_scores
 from pca_tasks.core.gaps import Filler, Gaps
+from pca_tasks.core.judge import Diagnosis, Judge
 from pca_tasks.core.scaling import Scaler
+from pca_tasks.core.surprise import Dynamics
 
 
 class Limits(NamedTuple):
     t2: float
     spe: float
-
-
-class Diagnosis(NamedTuple):
-    """What a model says of n rows."""
-
-    scores: Array  # n × k
-    t2: Array
-    spe: Array
-    outlier: Array
-    cause: Array  # the feature that contributes most, by position; −1 where the row is not flagged
 
 
 @dataclass(frozen=True)
@@ -46,6 +37,7 @@ class Fitted:
     alpha: float
     baseline: Baseline
     gaps_as_means: bool = False  # the limits were set on rows with means in their gaps, so rows are judged that way
+    dynamics: Dynamics | None = None  # for rows in time order
     id: str = ""  # by default a digest of the numbers that decide scores and flags
 
     def __post_init__(self) -> None:
@@ -53,15 +45,23 @@ class Fitted:
             digest = hashlib.sha256(repr((self.features, self.whiten, tuple(self.limits))).encode())
             for numbers in (self.scaler.center, self.scaler.scale, self.basis.components, self.basis.variance):
                 digest.update(np.ascontiguousarray(numbers).tobytes())
+            if self.dynamics is not None:  # its limit follows from all its other numbers
+                digest.update(repr(self.dynamics.limit).encode())
             object.__setattr__(self, "id", digest.hexdigest()[:16])
 
     @property
     def k(self) -> int:
         return len(self.basis.eigenvalues)
 
+    @property
+    def limits_by_name(self) -> dict[str, float]:
+        if self.dynamics is None:
+            return self.limits._asdict()
+        return self.limits._asdict() | {"surprise": self.dynamics.surprise_limit}
+
     @cached_property
     def score_names(self) -> list[str]:
-        return [f"pc{number}" for number in range(1, self.k + 1)]
+        return score_names(self.k)
 
     @cached_property
     def variance_ratio(self) -> Array:
@@ -77,7 +77,9 @@ class Fitted:
     @cached_property
     def projection(self) -> Array:
         """d × k: scaled rows times this are the scores."""
-        return self._finish(self.basis.axes.T)
+        if self.judge.finish is None:
+            return self.basis.axes.T
+        return self.basis.axes.T @ self.judge.finish[0]
 
     @cached_property
     def loadings(self) -> Array:
@@ -108,40 +110,25 @@ class Fitted:
         """Rows in their own units, n × d."""
         return (scores * self.score_unit) @ self.basis.components * self.scaler.scale + self.scaler.center
 
-    @np.errstate(over="ignore", invalid="ignore")
-    def diagnose(self, z: Array, *, has_gaps: bool) -> Diagnosis:
-        """Scores and alarms of scaled rows, whose gaps are overwritten.
+    @cached_property
+    def judge(self) -> Judge:
+        """This model, as a stack of one."""
+        basis, scaler = self.basis, self.scaler
+        finish = scaled_means = None
+        if basis.turn is not None:
+            finish = (basis.turn / self.score_unit)[None]
+        elif self.whiten:
+            finish = np.diag(1 / self.score_unit)[None]
+        if scaler.method == "uncentered":
+            scaled_means = (scaler.mean / scaler.scale)[None]
+        trust, limits = self._filler.trust, np.array([self.limits])
+        return Judge(basis.axes[None], basis.eigenvalues[None], trust, limits, finish, scaled_means, self.gaps_as_means)
 
-        Scores take the training mean for a gap. T², SPE and the cause come from the observed cells.
-        """
-        gaps = None
-        if has_gaps:
-            gaps = Gaps.of(z)
-        (t, t2, spe), filled_with_means = self._distances(z, gaps)
-        outlier = ~((t2 <= self.limits.t2) & (spe <= self.limits.spe))  # overflow to NaN is an alarm too
-        flagged = np.flatnonzero(outlier)
-        cause = np.full(len(z), -1, np.int32)
-        by_t2 = t2[flagged] / self.limits.t2 > spe[flagged] / self.limits.spe
-        for rows, statistic in ((flagged[by_t2], "t2"), (flagged[~by_t2], "spe")):
-            if len(rows):
-                parts = self._parts(z[rows], t[rows], statistic)
-                if gaps is not None:
-                    parts[gaps.among(rows)] = -1
-                cause[rows] = parts.argmax(axis=1)
-        return Diagnosis(self._finish(filled_with_means), t2, spe, outlier, cause)
-
-    def contributions(self, z: Array, statistic: str) -> Array:
-        """n × d parts, none negative, that add up to each row's "t2" or "spe". A gap has none, and is overwritten."""
-        gaps = Gaps.of(z)
-        (t, t2, spe), _ = self._distances(z, gaps)
-        parts = self._parts(z, t, statistic)
-        if gaps is not None:
-            # An expected value comes from the observed cells, so they share what it adds.
-            parts[gaps] = 0
-            totals = parts.sum(axis=1)
-            wanted = {"t2": t2, "spe": spe}[statistic]
-            parts *= np.divide(wanted, totals, out=np.ones(len(z)), where=totals > 0)[:, None]
-        return parts
+    def diagnose(self, x: Array, *, has_gaps: bool, overwrite: bool = False) -> Diagnosis:
+        """Scores and alarms of rows in their own units."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            z = self.scaler.apply(x, overwrite=overwrite)
+        return self.judge.diagnose(z, has_gaps=has_gaps)
 
     def reconstruct(self, x: Array) -> Array:
         """Rows rebuilt from the kept components. A row with gaps is placed by its observed cells."""
@@ -164,28 +151,6 @@ class Fitted:
     def _filler(self) -> Filler:
         return Filler.of(self.basis.axes, self.basis.eigenvalues, self.total_variance, self.scaler.dimensions)
 
-    def _distances(self, z: Array, gaps: Gaps | None) -> tuple[Distances, Array]:
-        """With the principal scores that the rows have with means in their gaps."""
-        axes, scaler = self.basis.axes, self.scaler
-        if gaps is not None and (self.gaps_as_means or scaler.method == "uncentered"):
-            z[gaps] = ((scaler.mean - scaler.center) / scaler.scale)[gaps.columns]
-        if gaps is None or self.gaps_as_means:
-            found = distances(z, axes, self.basis.eigenvalues)
-            return found, found.t
-        if scaler.method == "uncentered":  # a mean is not 0 there
-            with_means = principal_scores(z, axes)
-            return observed_distances(z, gaps, self._filler, self.basis.eigenvalues)[0], with_means
-        return observed_distances(z, gaps, self._filler, self.basis.eigenvalues)
 
-    def _parts(self, z: Array, t: Array, statistic: str) -> Array:
-        axes = self.basis.axes.astype(z.dtype, copy=False)
-        if statistic == "t2":
-            return np.square((t / np.sqrt(self.basis.eigenvalues).astype(z.dtype)) @ axes)
-        return np.square(z - t @ axes)
-
-    def _finish(self, t: Array) -> Array:
-        if self.basis.turn is not None:
-            t = t @ self.basis.turn.astype(t.dtype, copy=False)
-        if self.whiten:
-            return t / self.score_unit.astype(t.dtype, copy=False)
-        return t
+def score_names(k: int) -> list[str]:
+    return [f"pc{number}" for number in range(1, k + 1)]

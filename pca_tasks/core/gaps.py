@@ -1,5 +1,6 @@
 """Places a row that has gaps by its observed cells alone."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -7,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pca_tasks.core import Array
+from pca_tasks.core.stacks import for_rows
 
 _CELLS_AT_ONCE = 2_000_000
 
@@ -35,6 +37,19 @@ class Gaps(NamedTuple):
         is_chosen = chosen[places] == self.rows
         return Gaps(places[is_chosen], self.columns[is_chosen])
 
+    def by_count(self, width: int) -> Iterator[tuple[Array, Array]]:
+        """Rows that have as many gaps, to be solved together; and their gaps' positions in this list, rows × gaps.
+
+        Each gap takes `width` cells of memory meanwhile.
+        """
+        counts = np.bincount(self.rows)
+        starts = np.cumsum(counts) - counts
+        for count in np.flatnonzero(np.bincount(counts)[1:]) + 1:
+            alike = np.flatnonzero(counts == count)
+            step = max(_CELLS_AT_ONCE // (int(count) * width), 1)
+            for rows in (alike[at : at + step] for at in range(0, len(alike), step)):
+                yield rows, starts[rows, None] + np.arange(count)
+
 
 @dataclass(frozen=True)
 class Filler:
@@ -43,33 +58,30 @@ class Filler:
     Plain least squares would explode where the observed cells barely determine a component.
     """
 
-    axes: Array  # k × d
-    trust: Array  # k: the share of each component's variance that is not noise
+    axes: Array  # S × k × d, for a stack
+    trust: Array  # S × k: the share of each component's variance that is not noise
 
     @classmethod
     def of(cls, axes: Array, eigenvalues: Array, total_variance: float, varying_features: int) -> Self:
+        """For one model."""
         dropped = max(varying_features - len(eigenvalues), 1)
         noise = max((total_variance - eigenvalues.sum()) / dropped, 1e-10 * eigenvalues[-1])
         signal = np.maximum(eigenvalues - noise, 1e-6 * eigenvalues)
-        return cls(axes, signal / (signal + noise))
+        return cls(axes[None], (signal / (signal + noise))[None])
 
     @cached_property
     def _weighted(self) -> Array:
-        """d × k, so that the expected row is (z · weighted) · weightedᵀ."""
-        return np.ascontiguousarray(self.axes.T * np.sqrt(self.trust))
+        """S × d × k, so that the expected row is (z · weighted) · weightedᵀ."""
+        return np.ascontiguousarray(self.axes.swapaxes(1, 2) * np.sqrt(self.trust)[:, None])
 
     def expected(self, t: Array, gaps: Gaps) -> Array:
         """A value for each gap, from the principal scores t that the rows have with 0 in their gaps."""
-        k = len(self.trust)
-        counts = np.bincount(gaps.rows, minlength=len(t))
-        starts = np.cumsum(counts) - counts
+        members, k = self.trust.shape
+        scores = t * for_rows(np.sqrt(self.trust), len(t))
         values = np.empty(len(gaps.rows))
-        for count in np.flatnonzero(np.bincount(counts)[1:]) + 1:  # rows with as many gaps are solved together
-            alike = np.flatnonzero(counts == count)
-            step = max(_CELLS_AT_ONCE // (int(count) * k), 1)
-            for rows in (alike[at : at + step] for at in range(0, len(alike), step)):
-                cells = starts[rows, None] + np.arange(count)
-                values[cells] = _solve(self._weighted[gaps.columns[cells]], t[rows] * np.sqrt(self.trust))
+        for rows, cells in gaps.by_count(k):
+            weights = self._weighted[rows[:, None] // (len(t) // members), gaps.columns[cells]]
+            values[cells] = _solve(weights, scores[rows])
         return values
 
 

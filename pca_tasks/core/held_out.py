@@ -160,9 +160,9 @@ def _judge(x: Array, scaler: Scaler, basis: Basis, total_variance: float) -> Dis
     z = scaler.apply(x)
     gaps = Gaps.of(z)
     if gaps is None:
-        return distances(z, basis.axes, basis.eigenvalues)
+        return distances(z, basis.axes[None], basis.eigenvalues[None])
     filler = Filler.of(basis.axes, basis.eigenvalues, total_variance, scaler.dimensions)
-    return observed_distances(z, gaps, filler, basis.eigenvalues)[0]
+    return observed_distances(z, gaps, filler, basis.eigenvalues[None])[0]
 
 
 def _are_independent(t: Array) -> bool:

@@ -1,5 +1,6 @@
 """Alarm limits for T² and SPE: from formulas, or calibrated on rows the model has not seen."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,15 +8,13 @@ import numpy as np
 from pca_tasks.core import Array
 from pca_tasks.core.fitted import Limits
 from pca_tasks.core.held_out import HeldOut, Trial
-from pca_tasks.core.modes import modes_along
+from pca_tasks.core.modes import medians, modes_along
 from pca_tasks.core.scaling import Scaler
 from pca_tasks.core.solvers import Spectrum, precision_of
+from pca_tasks.core.tails import end_of_tail, fence, up_to
 
-_MIN_ROWS, _MIN_ROWS_FOR_FENCE = 4, 20
+_MIN_ROWS = 4
 _TAIL_ROWS = 3  # an empirical quantile needs a few rows above it
-_FENCE_RANGES = 4  # interquartile ranges of the logarithm, above its third quartile
-_FENCE_OVER_BULK = 5  # times the 99% point of a χ² with the same median and third quartile
-_BAND = 1.4  # a tail has ended where the values within this factor are few beside those beyond it
 _MODE_ROOM = 3  # a mode may raise a limit by this factor,
 _MODE_DEVIATIONS = 4  # or SPE's to that of a fault of this size in one feature
 _MODE_CANDIDATES = 5
@@ -47,8 +46,9 @@ def calibrated_limits(trial: Trial, alpha: float) -> Limits:
 
     # Means in gaps swell the dropped eigenvalues.
     has_spe_formula = spectrum.complete and k < len(spectrum.values) and not (trial.has_gaps or trial.has_few_rows)
-    t2_limit = _limit(t2[~is_far], None if trial.has_few_rows else t2_formula, alpha, int(is_far.sum()))
-    spe_limit = _limit(spe[~is_far], spe_formula if has_spe_formula else None, alpha, int(is_far.sum()))
+    is_near, far_rows = ~is_far, int(is_far.sum())
+    t2_limit = _limit(t2[is_near], None if trial.has_few_rows else t2_formula, alpha, far_rows)
+    spe_limit = _limit(spe[is_near], spe_formula if has_spe_formula else None, alpha, far_rows)
     if modes := _modes(trial):
         t2_limit = max(t2_limit, _needed_by(modes, t2, alpha, _MODE_ROOM * t2_limit))
         most = max(_MODE_ROOM * spe_limit, _MODE_DEVIATIONS**2 * _usual_variance(trial))
@@ -65,43 +65,21 @@ def _held_out(trial: Trial, floor: float) -> tuple[HeldOut, Array]:
         found = trial.by_stretches(is_far)
     else:
         found = trial.by_leaving_one_out()
-    is_far = (found.t2 > _fence(found.t2)) | (found.spe > max(_fence(found.spe), floor))
+    is_far = (found.t2 > fence(np.sort(found.t2))) | (found.spe > max(fence(np.sort(found.spe)), floor))
     if is_far.any() and trial.can_refit and not trial.can_leave_out_exactly:
         # The fit has these rows. The rest of a fold that took them along was judged by quite another model.
         found = trial.by_stretches(is_far)
     return found, is_far
 
 
-def _bulk_tail(values: Array) -> float:
-    """The 99% point of a scaled χ² with the median and third quartile of these values."""
-    from scipy.special import chdtri
-
-    median, third = np.quantile(values, [0.5, 0.75])
-    if len(values) < _MIN_ROWS_FOR_FENCE or not 0 < median < third:
-        return np.inf
-    degrees = np.geomspace(1e5, 0.5, 60)
-    medians = chdtri(degrees, 0.5)
-    return float(median * np.interp(third / median, chdtri(degrees, 0.25) / medians, chdtri(degrees, 0.01) / medians))
-
-
-def _fence(values: Array) -> float:
-    """Beyond this a value is no part of the bulk's tail, however heavy that is."""
-    first, third = np.quantile(values, [0.25, 0.75])
-    tail = _bulk_tail(values)
-    if tail == np.inf or first < 1e-9 * third:
-        return _FENCE_OVER_BULK * tail
-    return float(min(third * max((third / first) ** _FENCE_RANGES, 2), _FENCE_OVER_BULK * tail))
-
-
 def _limit(values: Array, formula: Callable[[float], float] | None, alpha: float, far_rows: int) -> float:
     """Without a formula, a scaled χ² with the values' mean and variance stands in."""
-    values = values[~np.isnan(values)]
+    values = up_to(np.sort(values), np.inf)  # without NaN
     if not len(values):
         return 0.0
-    end = _end_of_tail(values, far_rows)
-    fence = _fence(values)
-    far_rows += int((values > fence).sum())
-    values = values[values <= min(end, fence)]
+    end, within_fence = end_of_tail(values, far_rows), up_to(values, fence(values))
+    far_rows += len(values) - len(within_fence)
+    values = up_to(within_fence, end)
     if formula is None:
         # A variance that is too low by chance costs more false alarms than one too high saves.
         mean, variance = float(values.mean()), float(values.var()) * (1 + np.sqrt(1 / len(values)))
@@ -110,37 +88,30 @@ def _limit(values: Array, formula: Callable[[float], float] | None, alpha: float
             return _scaled_chi_squared(mean, variance, rate)
 
     if end == np.inf and far_rows:  # a heavy tail runs on through the fence, so some rows beyond it are false alarms
-        values = np.append(values, np.full(min(far_rows, int(alpha / 2 * len(values))), values.max()))
+        values = np.append(values, np.full(min(far_rows, int(alpha / 2 * len(values))), values[-1]))
     # Rarer alarms than the sample can show are reached along the formula's own tail.
     shown = min(max(alpha, _TAIL_ROWS / len(values)), 0.5)
-    return _reconcile(values, formula(shown), shown, formula(alpha))
-
-
-def _end_of_tail(values: Array, far_rows: int) -> float:
-    """A tail thins out steadily. Where it has all but ended and many values are still to come, those are bad rows."""
-    start = _bulk_tail(values)
-    if start == np.inf:
-        return np.inf
-    points = start * _BAND ** (np.arange(24) / 4)
-    points = points[points * _BAND <= max(_fence(values), start * _BAND)]
-    ascending = np.sort(values)
-    beyond_point, beyond_band = len(values) - np.searchsorted(ascending, [points, points * _BAND]) + far_rows
-    has_ended = (beyond_band >= max(0.01 * len(values), 4)) & (beyond_point - beyond_band <= 0.2 * beyond_band)
-    if has_ended.any():
-        return float(points[has_ended.argmax()] * _BAND)
-    return np.inf
+    by_formula = formula(shown)
+    limit = _reconcile(values, by_formula, shown)
+    if shown != alpha and by_formula > 0:
+        limit *= formula(alpha) / by_formula
+    return limit
 
 
 def _modes(trial: Trial) -> list[Array]:
     """Looked for along the leading scores, and in the directions in which the highest T² and SPE lie."""
     (t, t2, spe), rows, axes = trial.seen, trial.sample.rows, trial.basis.axes
     highest_t2, highest_spe = (np.argsort(values)[-max(len(values) // 50, 1) :] for values in (t2, spe))
-    residual = np.median(np.nan_to_num(trial.scaler.apply(rows[highest_spe]) - t[highest_spe] @ axes), axis=0)
+    residuals = trial.scaler.apply(rows[highest_spe]) - t[highest_spe] @ axes
+    if trial.has_gaps:
+        residuals, filled = np.nan_to_num(residuals), trial.scaler.fill(rows)
+    else:
+        filled = rows
+    residual = medians(residuals.T)
     blamed = np.argsort(np.abs(residual))[-_MODE_CANDIDATES:]
-    candidates = [*t.T[:_MODE_CANDIDATES], *rows[:, blamed].T]
-    candidates.append(t @ (np.median(t[highest_t2], axis=0) / trial.basis.eigenvalues))
-    candidates.append(trial.scaler.fill(rows) @ (residual / trial.scaler.scale).astype(rows.dtype))
-    return [mode for values in candidates for mode in modes_along(values)]
+    towards_t2 = t @ (medians(t[highest_t2].T) / trial.basis.eigenvalues)
+    towards_spe = filled @ (residual / trial.scaler.scale).astype(rows.dtype)
+    return modes_along(np.concatenate([t.T[:_MODE_CANDIDATES], rows.T[blamed], towards_t2[None], towards_spe[None]]))
 
 
 def _usual_variance(trial: Trial) -> float:
@@ -155,26 +126,22 @@ def _needed_by(modes: list[Array], values: Array, alpha: float, most: float) -> 
     """All false alarms would fall on a mode at the edge of the data, so each gets a rate of alpha for itself."""
     needed = 0.0
     for mode in modes:
-        own = values[mode & ~np.isnan(values)]
+        own = np.sort(values[mode & ~np.isnan(values)])
         if len(own) and np.median(own) <= most:
-            needed = max(needed, float(np.quantile(own[own <= _fence(own)], 1 - alpha, method="higher")))
+            needed = max(needed, float(np.quantile(up_to(own, fence(own)), 1 - alpha, method="higher")))
     return min(needed, most)
 
 
-def _reconcile(values: Array, formula: float, rate: float, formula_at_alpha: float) -> float:
+def _reconcile(ascending: Array, formula: float, rate: float) -> float:
     """A sample quantile is noisy and a formula may be wrong: keep the formula unless the sample refutes it."""
-    descending = np.sort(values)[::-1]
-    expected = rate * len(values)
-    margin = 2.5 * np.sqrt(expected * (1 - rate))
-    if (values > formula).sum() > expected + margin:
-        limit = descending[int(expected)]
-    elif expected - margin >= 1:
-        limit = min(formula, descending[int(expected - margin)])
-    else:
-        limit = formula
-    if formula > 0:
-        limit *= formula_at_alpha / formula
-    return float(limit)
+    descending = ascending[::-1]
+    expected = rate * len(ascending)
+    margin = 2.5 * math.sqrt(expected * (1 - rate))
+    if len(ascending) - len(up_to(ascending, formula)) > expected + margin:
+        return descending.item(int(expected))
+    if expected - margin >= 1:
+        return min(formula, descending.item(int(expected - margin)))
+    return formula
 
 
 def _f_limit(k: int, n: float, alpha: float) -> float:
@@ -190,7 +157,8 @@ def _jackson_mudholkar(dropped: Array, alpha: float) -> float:
     if not len(dropped):
         return 0.0
     unit = float(dropped[0])  # keeps the cubes within range
-    first, second, third = (float(((dropped / unit) ** power).sum()) for power in (1, 2, 3))
+    relative = dropped / unit
+    first, second, third = float(relative.sum()), float(relative @ relative), float(relative * relative @ relative)
     h = 1 - 2 * first * third / (3 * second**2)
     if h < 0.01:  # the approximation turns upside down as h passes 0
         return unit * _scaled_chi_squared(first, 2 * second, alpha)

@@ -1,11 +1,13 @@
 """Everything PCA needs from the rows, as one small statistic that merges exactly."""
 
 from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from pca_tasks.core import Array
 
+Number: TypeAlias = Any  # one, or an array with one for each member of a stack
 _SHIFT_ROWS = 64
 
 
@@ -17,11 +19,13 @@ class Moments:
     zero, and merging needs them. A missing cell counts as its column's mean. That mean moves with
     each merge, so rows with gaps also keep `sums` and `pairs`, which move the products with it.
     For wide data each matrix is only its diagonal.
+
+    Those of a stack have an axis for its members in front of every field.
     """
 
-    n: int
-    weight: float
-    weight_squares: float
+    n: Number
+    weight: Number
+    weight_squares: Number
     shift: Array
     offset: Array
     low: Array
@@ -36,43 +40,40 @@ class Moments:
 
     @property
     def diagonal(self) -> bool:
-        return self.cross.ndim == 1
+        return self.cross.ndim == self.shift.ndim
 
     @property
-    def dof(self) -> float:
+    def dof(self) -> Number:
         """The divisor of variances: n − 1, or its weighted form."""
         return self.weight - self.weight_squares / self.weight
 
     @property
-    def effective_rows(self) -> float:
+    def effective_rows(self) -> Number:
         return self.weight**2 / self.weight_squares
 
     @property
     def variance(self) -> Array:
-        return np.maximum(_diagonal(self.cross), 0) / self.dof
+        return np.maximum(_diagonal(self.cross, self.diagonal), 0) / for_columns(self.dof)
 
     @property
     def observed(self) -> Array:
         """Weight of the observed cells of each column."""
         if self.pairs is None:
-            return np.full(len(self.shift), self.weight)
-        return _diagonal(self.pairs)
+            return np.zeros_like(self.shift) + for_columns(self.weight)
+        return _diagonal(self.pairs, self.diagonal)
 
-    def take(self, columns: Array) -> "Moments":
+    def take(self, columns: Array) -> Self:
         """The moments of some of the columns."""
-        square = np.ix_(columns, columns)
+        square: tuple[Any, ...] = (..., *np.ix_(columns, columns))
         if self.diagonal:
-            square = (columns,)
-        vectors = {name: getattr(self, name)[columns] for name in ("shift", "offset", "low", "high")}
+            square = (..., columns)
+        vectors = {name: getattr(self, name)[..., columns] for name in ("shift", "offset", "low", "high")}
         matrices = {name: getattr(self, name) for name in ("cross", "sums", "pairs")}
         return replace(self, **vectors, **{name: m[square] for name, m in matrices.items() if m is not None})
 
-    def flattened(self, columns: Array) -> "Moments":
+    def flattened(self, columns: Array) -> Self:
         """The moments with the columns in this mask held at their means."""
-        if self.diagonal:
-            kept = ~columns
-        else:
-            kept = np.outer(~columns, ~columns)
+        kept = _outer(~columns, ~columns, self.diagonal)
         low, high = np.where(columns, self.mean, self.low), np.where(columns, self.mean, self.high)
         return replace(self, low=low, high=high, cross=self.cross * kept)
 
@@ -84,12 +85,12 @@ class Moments:
         weight = self.weight + other.weight
         sums = pairs = None
         if self.pairs is None and other.pairs is None:
-            cross = _outer(gap * (self.weight * other.weight / weight), gap, self.diagonal)
+            cross = _outer(gap * for_columns(self.weight * other.weight / weight), gap, self.diagonal)
             cross += self.cross
             cross += other.cross
         else:
-            moved = _recentre(*self._products(), -gap * share)
-            moved_too = _recentre(*other._products(), gap * (1 - share))
+            moved = _recentre(*self.products(), -gap * share)
+            moved_too = _recentre(*other.products(), gap * (1 - share))
             cross, sums, pairs = (a + b for a, b in zip(moved, moved_too, strict=True))
         return Moments(
             n=self.n + other.n,
@@ -104,9 +105,11 @@ class Moments:
             pairs=pairs,
         )
 
-    def _products(self) -> tuple[Array, Array, Array]:
+    def products(self) -> tuple[Array, Array, Array]:
+        """`cross`, `sums` and `pairs`, also where no row had a gap."""
         if self.sums is None or self.pairs is None:
-            return self.cross, np.zeros_like(self.cross), np.full_like(self.cross, self.weight)
+            sums = np.zeros_like(self.cross)
+            return self.cross, sums, sums + _outer(self.observed, np.ones_like(self.shift), self.diagonal)
         return self.cross, self.sums, self.pairs
 
 
@@ -121,99 +124,118 @@ def merge(left: Moments | None, right: Moments | None) -> Moments | None:
 
 def bounds(x: Array) -> tuple[Array, Array]:
     """Least and greatest value of each column; NaN where a column has a gap."""
-    return x.min(axis=0), x.max(axis=0)
+    return x.min(axis=-2), x.max(axis=-2)
+
+
+def for_columns(number: Number) -> Array:
+    """So that it broadcasts over the columns of its own member."""
+    return np.asarray(number)[..., None]
 
 
 @np.errstate(over="ignore", invalid="ignore")  # scaling names the column that overflowed
 def measure(
     x: Array, weights: Array | None = None, *, diagonal: bool = False, known_bounds: tuple[Array, Array] | None = None
 ) -> Moments | None:
-    """The moments of rows x, which are overwritten if they are writeable. None if no row has weight."""
-    n = len(x)
+    """The moments of rows x, which are overwritten if they are writeable. None if no row has weight.
+
+    x is n × d; or S × n × d for a stack, in which every row must have weight.
+    """
+    n = x.shape[-2]
     if weights is not None and not weights.all():
         x, weights, known_bounds = x[weights > 0], weights[weights > 0], None
-    if not len(x):
+    rows, d = x.shape[-2:]
+    if not rows:
         return None
     low, high = known_bounds or bounds(x)
-    gappy = np.flatnonzero(np.isnan(low))
+    gappy = np.flatnonzero(np.isnan(low).reshape(-1, d).any(axis=0))
     if len(gappy):
-        low, high = np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)
+        low, high = np.fmin.reduce(x, axis=-2), np.fmax.reduce(x, axis=-2)
     if weights is None:
-        w = np.ones(len(x))
+        w = np.ones(x.shape[:-1])
     else:
         w = weights
     root = np.sqrt(w).astype(x.dtype)
 
     # Products of values near the mean lose nothing to cancellation; any value near it will do.
-    step = max(1, len(x) // _SHIFT_ROWS)
-    if not len(gappy):
-        probe = x[::step]
-    else:
-        probe = np.where(np.isnan(x[::step]), np.nan_to_num(low), x[::step])
-    shift = ((w[::step] / w[::step].sum()) @ probe).astype(x.dtype)
-    y = np.subtract(x, shift, out=x if x.flags.writeable else None)
+    step = max(rows // _SHIFT_ROWS, min(rows // 16, 32), 1)
+    probe, probed = x[..., ::step, :], w[..., ::step]
+    if len(gappy):
+        probe = np.where(np.isnan(probe), np.nan_to_num(low)[..., None, :], probe)
+    shift = _column_sums(probed / probed.sum(axis=-1, keepdims=True), probe).astype(x.dtype)
+    y = np.subtract(x, shift[..., None, :], out=x if x.flags.writeable else None)
     absent = None
     if len(gappy):
         absent = np.isnan(y)
-    if absent is not None:
         np.copyto(y, 0, where=absent)
     if weights is not None:
-        y *= root[:, None]
+        y *= root[..., None]
 
-    weight = float(w.sum())
-    totals = (root @ y).astype(np.float64)
+    weight = w.sum(axis=-1)
+    totals = _column_sums(root, y).astype(np.float64)
     if diagonal:
-        cross = np.einsum("ij,ij->j", y, y, dtype=np.float64)
+        cross = np.einsum("...ij,...ij->...j", y, y, dtype=np.float64)
     else:
-        cross = np.asarray(y.T @ y, np.float64)
+        cross = np.asarray(y.swapaxes(-1, -2) @ y, np.float64)
     sums = pairs = None
     if absent is None:
-        offset = totals / weight
+        offset = totals / for_columns(weight)
         cross -= _outer(totals, offset, diagonal)
     else:
         sums, pairs = _gap_products(y, absent, gappy, w, totals, diagonal)
-        offset = np.divide(totals, _diagonal(pairs), out=np.zeros_like(totals), where=~np.isnan(low))
+        offset = np.divide(totals, _diagonal(pairs, diagonal), out=np.zeros_like(totals), where=~np.isnan(low))
         cross, sums, pairs = _recentre(cross, sums, pairs, -offset)
     shift, low, high = (values.astype(np.float64) for values in (shift, low, high))
-    return Moments(n, weight, float(w @ w), shift, offset, low, high, cross, sums, pairs)
+    counts = [np.full(weight.shape, n), weight, (w * w).sum(axis=-1)]
+    if x.ndim == 2:
+        counts = [number.item() for number in counts]
+    return Moments(counts[0], counts[1], counts[2], shift, offset, low, high, cross, sums, pairs)
 
 
 def _gap_products(
     y: Array, absent: Array, gappy: Array, w: Array, totals: Array, diagonal: bool
 ) -> tuple[Array, Array]:
     """`sums` and `pairs`, as the whole less what the gaps take away. y is scaled by √w."""
-    if len(gappy) == y.shape[1]:
+    d = y.shape[-1]
+    if len(gappy) == d:
         of_gappy = absent
     else:
-        of_gappy = absent[:, gappy]
+        of_gappy = absent[..., gappy]
     marks = of_gappy.astype(np.float64)
     if (w != 1).any():
-        marks *= np.sqrt(w)[:, None]
-    lost = np.zeros(y.shape[1])
-    lost[gappy] = np.sqrt(w) @ marks
-    seen = ~absent.all(axis=0)  # with weights the subtraction would leave rounding in place of 0
+        marks *= np.sqrt(w)[..., None]
+    lost = np.zeros_like(totals)
+    lost[..., gappy] = _column_sums(np.sqrt(w), marks)
+    left = w.sum(axis=-1, keepdims=True) - lost
+    seen = ~np.asarray(absent.all(axis=-2))  # with weights the subtraction would leave rounding in place of 0
     if diagonal:
-        return totals, (w.sum() - lost) * seen
-    sums = np.repeat(totals[:, None], len(totals), axis=1)
-    sums[:, gappy] -= y.T @ marks
-    pairs = w.sum() - lost[:, None] - lost
-    pairs[np.ix_(gappy, gappy)] += marks.T @ marks
-    return sums * seen, pairs * np.outer(seen, seen)
+        return totals, left * seen
+    sums = np.repeat(totals[..., None], d, axis=-1)
+    sums[..., gappy] -= y.swapaxes(-1, -2) @ marks
+    pairs = left[..., None] - lost[..., None, :]
+    pairs[..., gappy[:, None], gappy] += marks.swapaxes(-1, -2) @ marks
+    return sums * seen[..., None, :], pairs * _outer(seen, seen, diagonal)
 
 
 def _recentre(cross: Array, sums: Array, pairs: Array, step: Array) -> tuple[Array, Array, Array]:
     """The products after adding `step` to every observed cell."""
-    moved = sums + (step if cross.ndim == 1 else step[:, None]) * pairs
-    return cross + moved * step + (sums * step).T, moved, pairs
+    if cross.ndim == step.ndim:
+        moved = sums + step * pairs
+        return cross + (moved + sums) * step, moved, pairs
+    moved, along_rows = sums + step[..., None] * pairs, step[..., None, :]
+    return cross + moved * along_rows + (sums * along_rows).swapaxes(-1, -2), moved, pairs
+
+
+def _column_sums(weights: Array, rows: Array) -> Array:
+    return (weights[..., None, :] @ rows)[..., 0, :]
 
 
 def _outer(a: Array, b: Array, diagonal: bool) -> Array:
     if diagonal:
         return a * b
-    return np.outer(a, b)
+    return np.einsum("...i,...j->...ij", a, b)
 
 
-def _diagonal(matrix: Array) -> Array:
-    if matrix.ndim == 1:
+def _diagonal(matrix: Array, diagonal: bool) -> Array:
+    if diagonal:
         return matrix
-    return matrix.diagonal()
+    return matrix.diagonal(axis1=-2, axis2=-1)

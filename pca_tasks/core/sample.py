@@ -8,6 +8,10 @@ import numpy as np
 
 from pca_tasks.core import Array
 
+Rate = float | Array  # of sampling: one, or one for each group
+
+_CELLS_FOR_ALL_GROUPS = 8_000_000
+_LEAST_GROUP_ROWS = 200
 _GOLDEN = 0x9E3779B97F4A7C15  # 2**64 / φ: its multiples spread evenly and follow no period in the data
 
 
@@ -18,15 +22,18 @@ class Sample:
     rows: Array
     weights: Array
     priority: Array
+    groups: Array | None = None  # that of each row, where each group has its own rate
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, rows: Array) -> "Sample":
-        return Sample(self.rows[rows], self.weights[rows], self.priority[rows])
+        return Sample(**{name: values[rows] for name, values in vars(self).items() if values is not None})
 
-    def below(self, rate: float) -> "Sample":
+    def below(self, rate: Rate) -> "Sample":
         """The sample that a lower rate would have drawn."""
+        if isinstance(rate, np.ndarray):
+            rate = rate[self.groups]
         chosen = self.priority < rate
         if chosen.all():
             return self
@@ -35,8 +42,30 @@ class Sample:
 
 def sampling_rate(n_rows: int, n_features: int) -> float:
     """The rate that gives 10,000 rows, or down to 1,000 where they are wide."""
-    wanted = min(10_000, max(1_000, 4_000_000 // n_features))
-    return min(1.0, wanted / max(n_rows, 1))
+    return min(1.0, _wanted_rows(n_features) / max(n_rows, 1))
+
+
+def group_rates(n_rows: Array, n_features: int, *, share: int = 1) -> Array:
+    """For each group the rate that it would have alone, unless all samples together would then be too large.
+
+    The largest groups are then cut to one size. `share` multiplies the room for all, and the least for each.
+    """
+    wanted = np.minimum(n_rows, _wanted_rows(n_features))
+    ascending = np.sort(wanted)
+    room = share * _CELLS_FOR_ALL_GROUPS / n_features - (np.cumsum(ascending) - ascending)
+    most = max((room / np.arange(len(ascending), 0, -1)).max(), share * _LEAST_GROUP_ROWS)
+    return np.minimum(wanted, most) / np.maximum(n_rows, 1)
+
+
+def _wanted_rows(n_features: int) -> int:
+    return min(10_000, max(1_000, 4_000_000 // n_features))
+
+
+def scattered(numbers: Array) -> Array:
+    """Row numbers, mixed for `choose`. Interleaved groups take every nth row, and some n would follow its period."""
+    mixed = numbers.view(np.uint64) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed.view(np.int64)
 
 
 def choose(numbers: Array, rate: float) -> tuple[Array, Array]:
@@ -54,8 +83,21 @@ def join(samples: Sequence[Sample]) -> Sample:
     """Samples end to end."""
     if len(samples) == 1:
         return samples[0]
-    return Sample(
-        np.concatenate([sample.rows for sample in samples]),
-        np.concatenate([sample.weights for sample in samples]),
-        np.concatenate([sample.priority for sample in samples]),
-    )
+    names = [name for name, values in vars(samples[0]).items() if values is not None]
+    return Sample(**{name: np.concatenate([getattr(sample, name) for sample in samples]) for name in names})
+
+
+def by_group(samples: Sequence[Sample]) -> dict[int, Sample]:
+    """The rows of each group that has any."""
+    if not samples:
+        return {}
+    joined = join(samples)
+    assert joined.groups is not None
+    ordered = joined.take(np.argsort(joined.groups, kind="stable"))
+    counts = np.bincount(joined.groups)
+    ends = np.cumsum(counts).tolist()
+    spans = {group: slice(ends[group] - counts[group], ends[group]) for group in np.flatnonzero(counts).tolist()}
+    return {
+        group: Sample(ordered.rows[span], ordered.weights[span], ordered.priority[span])
+        for group, span in spans.items()
+    }

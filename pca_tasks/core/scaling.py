@@ -7,17 +7,18 @@ from itertools import compress
 import numpy as np
 
 from pca_tasks.core import Array
-from pca_tasks.core.moments import Moments
+from pca_tasks.core.moments import Moments, for_columns
 from pca_tasks.errors import PCAError, quoted
 
 ROUNDING = 4 * np.finfo(np.float64).eps
+_NUMBERS = ("center", "scale", "mean", "deviation", "spread")
 _SMALLEST_SQUARE = 1e-300
 _SMALLEST_FLOAT32_RANGE = 1e-15  # typical squares within it are near the end of float32, at 1e-38
 
 
 @dataclass(frozen=True)
 class Scaler:
-    """Turns rows into z = (x − center) / scale. All arrays have one entry per feature."""
+    """Turns rows into z = (x − center) / scale. All arrays have one entry per feature, for each member of a stack."""
 
     method: str
     center: Array
@@ -36,16 +37,26 @@ class Scaler:
         """The number of features that are not 0 in every scaled row."""
         return int((self.spread > 0).sum())
 
+    @classmethod
+    def of_all(cls, scalers: Sequence["Scaler"]) -> "Scaler":
+        """One stack of them."""
+        numbers = {name: np.array([getattr(scaler, name) for scaler in scalers]) for name in _NUMBERS}
+        return cls(scalers[0].method, **numbers, is_level=scalers[0].is_level)
+
+    def take(self, members: Array | int) -> "Scaler":
+        """Of a stack: one member, or a smaller stack."""
+        return Scaler(self.method, **{name: getattr(self, name)[members] for name in _NUMBERS}, is_level=self.is_level)
+
     def apply(self, x: Array, *, overwrite: bool = False) -> Array:
-        """z, in the float type of x."""
+        """z, in the float type of x. A stack takes S × n × d."""
         center = self.center.astype(x.dtype)
-        z = np.subtract(x, center, out=x if overwrite and x.flags.writeable else None)
+        z = np.subtract(x, center[..., None, :], out=x if overwrite and x.flags.writeable else None)
         if x.dtype == np.float32:
             rounded_away = self.center - center
             if (np.abs(rounded_away) > 1e-7 * np.sqrt(self.spread) * self.scale).any():
-                z -= rounded_away.astype(x.dtype)
+                z -= rounded_away.astype(x.dtype)[..., None, :]
         if self.method not in ("center", "uncentered"):
-            z *= (1 / self.scale).astype(x.dtype)
+            z *= (1 / self.scale).astype(x.dtype)[..., None, :]
         return z
 
     def fill(self, x: Array, *, overwrite: bool = False) -> Array:
@@ -70,13 +81,18 @@ def lost_in_float32(moments: Moments) -> Array:
     Embedding models have such dead dimensions: all-MiniLM-L6-v2 has two near 1e-33.
     """
     ranges = np.nan_to_num(moments.high - moments.low)
-    return (ranges > 0) & (ranges < _SMALLEST_FLOAT32_RANGE) & (ranges < np.finfo(np.float32).eps * ranges.max())
+    rounding = np.finfo(np.float32).eps * ranges.max(axis=-1, keepdims=True)
+    return (ranges > 0) & (ranges < _SMALLEST_FLOAT32_RANGE) & (ranges < rounding)
+
+
+def cannot_be_squared(moments: Moments) -> Array:
+    """Which columns have squares that do not fit in a float."""
+    variance = moments.variance
+    return ~np.isfinite(variance) | (~is_constant(moments) & (variance < _SMALLEST_SQUARE))
 
 
 def check_magnitudes(moments: Moments, features: Sequence[str]) -> None:
-    """Refuse columns whose squares do not fit in a float."""
-    variance = moments.variance
-    unfit = ~np.isfinite(variance) | (~is_constant(moments) & (variance < _SMALLEST_SQUARE))
+    unfit = cannot_be_squared(moments)
     if unfit.any():
         names = quoted(compress(features, unfit))
         raise PCAError(f"The values of {names} are too large or too small to square. Change their unit.")
@@ -87,7 +103,7 @@ def fit_scaler(moments: Moments, method: str, is_level: Array) -> Scaler:
     mean, constant = np.nan_to_num(moments.mean), is_constant(moments)
     variance = np.where(constant, 0, moments.variance)
     deviation = np.sqrt(variance)
-    per_row = moments.weight / moments.dof
+    per_row = for_columns(moments.weight / moments.dof)
     scale = {"zscore": deviation, "minmax": moments.high - moments.low, "pareto": np.sqrt(deviation)}.get(
         method, np.ones_like(mean)
     )

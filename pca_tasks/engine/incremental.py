@@ -87,6 +87,8 @@ def checking_keys(plan: Plan) -> dict[str, str]:
     if layout.drops_gaps:
         handling.append("drop")
     handling += [option for option in layout.transform_options.items() if option != ("normalize", True)]
+    if layout.placing_names:
+        handling.append(repr((layout.keys, layout.time)))
     columns = [[column.name, column.length, column.levels] for column in layout.columns]
     shared = digest([columns, handling, plan.settings.parsing, checker.rules and checker.rules.signature()])
 
@@ -97,6 +99,10 @@ def checking_keys(plan: Plan) -> dict[str, str]:
             own = positions_within(positions, start, item.rows)
             if len(own):
                 key = digest(f"{key} {failure} {hashlib.sha256(own.astype('<i8').tobytes()).hexdigest()}")
+        if (groups := plan.groups) is not None and groups.refused:
+            own_groups = groups.of_inputs[item.name].tolist()
+            if refused := [[groups.keys[g], groups.refused[g]] for g in own_groups if g in groups.refused]:
+                key = digest([key, refused])
         keys[item.name] = key
         start += item.rows
     return keys

@@ -11,8 +11,10 @@ from pca_tasks.engine.binding import BoundContract, bind_contract
 from pca_tasks.engine.cache import Cache, open_cache
 from pca_tasks.engine.job import Job
 from pca_tasks.engine.scan import Accumulator, Result, scan
+from pca_tasks.features.groups import Groups
 from pca_tasks.features.layout import Layout
 from pca_tasks.features.roles import Roles, fit_roles, scoring_roles
+from pca_tasks.features.verdict import Failure
 from pca_tasks.settings import Settings
 from pca_tasks.sources.dataset import Dataset
 from pca_tasks.sources.exclusion import Exclusion, Needs
@@ -28,6 +30,7 @@ class Plan:
     contract: BoundContract
     roles: Roles
     cache: Cache | None = None  # of an incremental fit
+    groups: Groups | None = None  # with group_by or time, once they are found
 
     def __post_init__(self) -> None:
         self.dataset.require_cells([*self.checker.names, *(field.name for field in self.roles.rejected_columns)])
@@ -47,8 +50,10 @@ class Plan:
         texts = {name for name, column in self.dataset.columns.items() if column.has_text}
         texts -= {column.name for column in self.layout.columns if column.levels is None}
         texts -= set(self.roles.excluded)
-        as_text = frozenset({*contract.as_text, *texts})
-        return Checker(self.layout, self.roles.weights, contract.rules, contract.failed_rows, as_text)
+        as_text = frozenset({*contract.as_text, *texts, *self.layout.text_keys})
+        return Checker(
+            self.layout, self.roles.weights, contract.rules, contract.failed_rows, as_text, groups=self.groups
+        )
 
     def scan(self, accumulator: Accumulator[Checked, Result]) -> Result:
         """A pass with this plan's checks."""
@@ -64,6 +69,11 @@ class Plan:
         if not levels:
             return self
         return replace(self, roles=replace(self.roles, layout=self.layout.with_levels(levels)))
+
+    def refusing(self, refused: Mapping[int, Failure]) -> Self:
+        """The plan that rejects the rows of just these groups."""
+        assert self.groups is not None
+        return replace(self, groups=replace(self.groups, refused=refused))
 
     def without_columns(self, empty: Collection[str]) -> Self:
         """The plan of a fit again, once it is known that these columns have no values."""
@@ -89,22 +99,26 @@ def plan_scoring(
         job = job.with_options({"na_values": list(both)})
     settings = job.settings
     contract = Contract.load(settings.contract, stored)
-    needs = contract.needs() | Needs(tuple(layout.names))
+    needs = contract.needs() | Needs((*layout.names, *layout.placing_names))
     exclusion = Exclusion(settings.exclude or (), excluded, settings.keep or (), needs)
     if isinstance(source, Dataset):
         dataset = source
     else:
-        dataset = open_dataset(source, job, exclusion)
+        dataset = open_dataset(source, job, exclusion, group_by=[column.name for column in layout.keys])
     bound = bind_contract(job, dataset, contract, stored)
     roles = scoring_roles(dataset, settings, layout, exclusion=exclusion, as_text=bound.as_text, dropped=bound.dropped)
     return Plan(job, dataset, bound, roles)
 
 
-def open_dataset(source: object, job: Job, exclusion: Exclusion, cache: Cache | None = None) -> Dataset:
+def open_dataset(
+    source: object, job: Job, exclusion: Exclusion, cache: Cache | None = None, group_by: Sequence[str] = ()
+) -> Dataset:
     until = None
     if job.is_backfill:
         until = job.date
-    return Dataset(job.dated(source), Opener(job.settings, exclusion, cache=cache, output=job.output, until=until))
+    group_by = job.settings.group_by or group_by
+    opener = Opener(job.settings, exclusion, cache=cache, output=job.output, until=until, group_by=group_by)
+    return Dataset(job.dated(source), opener)
 
 
 def _fit_roles(job: Job, dataset: Dataset, contract: BoundContract, empty: Collection[str]) -> Roles:

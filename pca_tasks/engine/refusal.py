@@ -6,9 +6,14 @@ from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
+from pca_tasks.core import Array
 from pca_tasks.engine.plan import Plan
 from pca_tasks.errors import count
+from pca_tasks.features.groups import TOO_FEW_ROWS, UNSEEN
 from pca_tasks.features.layout import numbers_of
+from pca_tasks.features.times import NOT_A_TIME
 from pca_tasks.features.verdict import NOT_A_NUMBER, Failure, Rejects, Verdict
 
 # A cell is quoted only if it can be nothing but a marker: a few plain words, again and again, among numbers.
@@ -33,7 +38,13 @@ def refusal_of(plan: Plan, rejects: Rejects) -> Refusal | None:
         problem = f'missing="drop" leaves no row of {dataset.name}. Most often: {failure} ({count(times, "row")}).'
         return Refusal(problem, 'Fix the source, or set missing="mean".')
     counted = rejects.rows - rejects.dropped
-    if counted <= allowed * dataset.rows * (1 + 1e-12):
+    of_groups = ""
+    if layout.keys:
+        failed, judged = _groups_that_count(plan, rejects)
+        if 2 * failed <= judged and (judged or allowed == 1):
+            return None
+        of_groups = f" in {failed:,} of {count(judged, 'group')}"
+    elif not _is_too_many(counted, dataset.rows, allowed):
         return None
     if layout.drops_gaps:
         failures = rejects.failures - gaps
@@ -42,13 +53,41 @@ def refusal_of(plan: Plan, rejects: Rejects) -> Refusal | None:
     failure, times = failures.most_common(1)[0]
     problem = (
         f"{counted:,} of {count(dataset.rows, 'row')} ({counted / dataset.rows:.1%}) of {dataset.name} failed checks, "
-        f"above max_rejected={allowed * 100:g}%. Most often: {failure} ({count(times, 'row')})."
+        f"above max_rejected={allowed * 100:g}%{of_groups}. Most often: {failure} ({count(times, 'row')})."
     )
     return Refusal(problem, f"Fix the source, or {_remedy(plan, failure)}.")
 
 
+def failed_groups(plan: Plan, rejects: Rejects) -> Array:
+    """A mask of the groups that have too many rejected rows."""
+    assert plan.groups is not None
+    by_group = rejects.of_groups(len(plan.groups))
+    return _is_too_many(by_group.rows - by_group.dropped, plan.groups.rows, plan.settings.max_rejected)
+
+
+def _is_too_many(rejected: Array | int, rows: Array | int, allowed: float) -> Array:
+    return np.greater(rejected, np.multiply(rows, allowed * (1 + 1e-12)))
+
+
+def _groups_that_count(plan: Plan, rejects: Rejects) -> tuple[int, int]:
+    """How many failed, and of how many. A few rows with stray keys cannot outvote the real groups."""
+    groups = plan.groups
+    assert groups is not None
+    counts = np.array([key is not None for key in groups.keys])
+    strays = list(groups.refused)
+    if not _is_too_many(int(groups.rows[strays].sum()), plan.dataset.rows, plan.settings.max_rejected):
+        counts[strays] = False
+    return int(failed_groups(plan, rejects)[counts].sum()), int(counts.sum())
+
+
 def _remedy(plan: Plan, failure: Failure) -> str:
     layout = plan.layout
+    if failure == TOO_FEW_ROWS:
+        return "set group_by to a column that more rows share"
+    if failure == UNSEEN:
+        return "refit on data that has these groups"
+    if failure.problem == NOT_A_TIME:
+        return "save the times as 2027-01-31 14:05:00"
     if layout.is_gap(failure) and not layout.fills_gaps:
         drop = 'set missing="drop" to leave such rows out'
         if layout.needs_whole_rows:

@@ -44,6 +44,11 @@ class Accumulator(ABC, Generic[Rows, Result]):
         """Those that it reads from a batch, besides the checker's."""
         return ()
 
+    @property
+    def groups(self) -> int:
+        """How many have a result of their own. Batches are longer where there are many."""
+        return 1
+
     @abstractmethod
     def take(self, rows: Rows) -> Result:
         """The result for one batch."""
@@ -131,7 +136,7 @@ class _Work(Generic[Rows, Result]):
         self, dataset: Dataset, inputs: Sequence[Input], executor: Executor, *, per_input: bool
     ) -> Iterator[Unit]:
         names = tuple(dict.fromkeys([*self.checker.names, *self.accumulator.columns]))
-        reading = Reading(names, max(len(names) + self.checker.extra_cells, 1))
+        reading = Reading(names, max(len(names) + self.checker.extra_cells, 1), self.accumulator.groups)
         pieces = dataset.pieces(inputs, self.checker.as_text)
         return units(pieces, reading, executor, per_input=per_input, small=self.accumulator.grows_with_rows)
 

@@ -1,16 +1,20 @@
-"""A model as one SQL query. sqlglot spells each name, literal and cast for the dialect."""
+"""A model, or one for each key, as one SQL query. sqlglot spells each name, literal and cast for the dialect."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from sqlglot import Dialect, exp
 
 from pca_tasks.core import Array
-from pca_tasks.core.fitted import Fitted
+from pca_tasks.core.fitted import Fitted, score_names
 from pca_tasks.core.scaling import Scaler
 from pca_tasks.errors import PCAError
-from pca_tasks.export.sql_cells import sql_features, sql_number
+from pca_tasks.export.sql_cells import sql_features
+from pca_tasks.export.sql_constants import Constants
+from pca_tasks.features.keys import Key
 from pca_tasks.features.layout import Layout
 from pca_tasks.features.transforms.forms import SqlRow, sql_chain
 
@@ -19,7 +23,7 @@ _DBT_REFERENCE = re.compile(r"""\{\{\s*(ref|source)\([\w\s,.='"-]+\)\s*\}\}""")
 _TABLE_PART = r'[\w$-]+|"[^"]+"|`[^`]+`'
 
 
-def to_sql(fitted: Fitted, layout: Layout, table: str, dialect: str, *, statistics: bool) -> str:
+def to_sql(members: Mapping[Key, Fitted], layout: Layout, table: str, dialect: str, *, statistics: bool) -> str:
     """A row that `transform` cannot score gets NULL.
 
     No dialect can name a column it has just computed, or drop one from `*`, so each step is a
@@ -28,60 +32,104 @@ def to_sql(fitted: Fitted, layout: Layout, table: str, dialect: str, *, statisti
     dialect = {"postgresql": "postgres"}.get(dialect.lower(), dialect.lower())
     if dialect not in DIALECTS:
         raise PCAError(f"There is no dialect {dialect!r}. Choose from {', '.join(DIALECTS)}.")
-    features = sql_features(layout, fitted.scaler.mean, dialect)
-    scores = [_score(features.row, fitted.scaler, weights) for weights in fitted.projection.T]
-    query = _select([f"CASE WHEN {features.scorable}\n    THEN {scores[0]} END AS pc1"], _table(table, dialect))
-    if fitted.k > 1:
-        rest = [f"{_where_scored(text)} AS pc{number}" for number, text in enumerate(scores[1:], 2)]
-        query = _select(rest, f"(\n{query}\n)")
+    models, constants = list(members.values()), Constants(list(members), layout.keys, dialect)
+    scaler = Scaler.of_all([model.scaler for model in models])
+    features = sql_features(layout, scaler.mean, constants, dialect)
+    formulas = _Formulas(models, scaler, features.row, constants)
+
+    first, *rest = formulas.scores()
+    steps = [[f"CASE WHEN {features.scorable}\n    THEN {first} END AS pc1"]]
+    if rest:
+        steps.append([f"{formulas.where_scored(text, number)} AS pc{number}" for number, text in enumerate(rest, 2)])
     if statistics:
-        t2, spe = _t2_and_spe(features.row, fitted)
-        if layout.fills_gaps and not fitted.gaps_as_means:  # from the observed cells, each row would need a solver
+        t2, spe = formulas.t2_and_spe()
+        if layout.fills_gaps and not models[0].gaps_as_means:  # from the observed cells, each row would need a solver
             t2, spe = (f"CASE WHEN {features.whole} THEN {statistic} END" for statistic in (t2, spe))
-        query = _select([f"{t2} AS pca_t2", f"{spe} AS pca_spe"], f"(\n{query}\n)")
+        steps.append([f"{t2} AS pca_t2", f"{spe} AS pca_spe"])
+
+    source, joins = _table(table, dialect), constants.joins()
+    for columns in steps:
+        query = "SELECT s.*,\n  " + ",\n  ".join(columns) + f"\nFROM {source} AS s{joins}"
+        source = f"(\n{query}\n)"
+    query = constants.definitions() + query
     if _DBT_REFERENCE.fullmatch(table) and re.search(r"\{[{%#]", query.replace(table, "")):
-        raise PCAError("A name or level in the model holds {{, {% or {#, which dbt would run as Jinja. Rename it.")
+        raise PCAError("A name, key or level in the model holds {{, {% or {#, which dbt would run as Jinja. Rename it.")
     return query
 
 
-def _score(row: SqlRow, scaler: Scaler, weights: Array) -> str:
-    weights = weights / scaler.scale
-    if row.squared_divisor is None:
-        return _dot(_centred(row, scaler), weights)
-    offset = sql_number(float(weights @ scaler.center))
-    return f"{_dot(row.numerators, weights)} / SQRT({row.squared_divisor}) - {offset}"
+@dataclass(frozen=True)
+class _Formulas:
+    """Every array has a first axis for the models. One of lower rank has zeros for the components that it lacks."""
 
+    models: Sequence[Fitted]
+    scaler: Scaler
+    row: SqlRow
+    constants: Constants
 
-def _t2_and_spe(row: SqlRow, fitted: Fitted) -> tuple[str, str]:
-    """From the columns of scores, which the query has by then."""
-    back = np.eye(fitted.k)
-    if fitted.basis.turn is not None:
-        back = np.linalg.inv(fitted.basis.turn)
-    scores = [f"s.{name}" for name in fitted.score_names]
-    principal = [f"POWER({_dot(scores, weights * fitted.score_unit)}, 2)" for weights in back.T]
-    spe = "0e0"
-    if fitted.k < len(fitted.features):
-        spe = f"ABS({_squared_length(row, fitted.scaler)} - {sql_chain(principal, '+')})"
-    return _dot(principal, 1 / fitted.basis.eigenvalues), _where_scored(spe)
+    @cached_property
+    def _ranks(self) -> Array:
+        return np.array([model.k for model in self.models])
 
+    def scores(self) -> list[str]:
+        projections = np.zeros((*self.scaler.scale.shape, self._ranks.max()))
+        for projection, model in zip(projections, self.models, strict=True):
+            projection[:, : model.k] = model.projection
+        return [self._score(weights / self.scaler.scale) for weights in np.moveaxis(projections, 2, 0)]
 
-def _squared_length(row: SqlRow, scaler: Scaler) -> str:
-    """Of the scaled row."""
-    inverse = 1 / scaler.scale**2
-    if row.squared_divisor is None:
-        return _dot([f"POWER({z}, 2)" for z in _centred(row, scaler)], inverse)
-    squares = [f"{value} * {value}" for value in row.numerators]
-    return (
-        f"{_dot(squares, inverse)} / {row.squared_divisor}"
-        f" - {_dot(row.numerators, 2 * scaler.center * inverse)} / SQRT({row.squared_divisor})"
-        f" + {sql_number(scaler.center**2 @ inverse)}"
-    )
+    def where_scored(self, value: str, component: int = 1) -> str:
+        condition = "s.pc1 IS NOT NULL"
+        if component > self._ranks.min():
+            condition += f" AND {self.constants.of(self._ranks)} >= {component}"
+        return f"CASE WHEN {condition} THEN {value} END"
 
+    def t2_and_spe(self) -> tuple[str, str]:
+        """From the columns of scores, which the query has by then."""
+        k = self._ranks.max()
+        backs, inverses = np.zeros((len(self.models), k, k)), np.zeros((len(self.models), k))
+        for back, inverse, model in zip(backs, inverses, self.models, strict=True):
+            inverse[: model.k], back[: model.k, : model.k] = 1 / model.basis.eigenvalues, np.eye(model.k)
+            if model.judge.finish is not None:
+                back[: model.k, : model.k] = np.linalg.inv(model.judge.finish[0])
+        scores = [f"s.{name}" for name in score_names(k)]
+        scores[self._ranks.min() :] = [f"COALESCE({score}, 0e0)" for score in scores[self._ranks.min() :]]
+        principal = [f"POWER({self._dot(scores, weights)}, 2)" for weights in np.moveaxis(backs, 2, 0)]
+        spe, leaves_some = "0e0", self._ranks < self.scaler.scale.shape[1]
+        if leaves_some.any():
+            spe = f"ABS({self._squared_length()} - {sql_chain(principal, '+')})"
+        if leaves_some.any() and not leaves_some.all():
+            spe += f" * {self.constants.of(leaves_some)}"
+        return self._dot(principal, inverses), self.where_scored(spe)
 
-def _centred(row: SqlRow, scaler: Scaler) -> Sequence[str]:
-    if not scaler.center.any():
-        return row.values
-    return [f"({value} - {sql_number(center)})" for value, center in zip(row.values, scaler.center, strict=True)]
+    def _score(self, weights: Array) -> str:
+        row = self.row
+        if row.squared_divisor is None:
+            return self._dot(self._centred(), weights)
+        offset = self.constants.of((weights * self.scaler.center).sum(axis=1))
+        return f"{self._dot(row.numerators, weights)} / SQRT({row.squared_divisor}) - {offset}"
+
+    def _squared_length(self) -> str:
+        """Of the scaled row."""
+        row, center, inverse = self.row, self.scaler.center, 1 / self.scaler.scale**2
+        if row.squared_divisor is None:
+            return self._dot([f"POWER({z}, 2)" for z in self._centred()], inverse)
+        squares = [f"{value} * {value}" for value in row.numerators]
+        return (
+            f"{self._dot(squares, inverse)} / {row.squared_divisor}"
+            f" - {self._dot(row.numerators, 2 * center * inverse)} / SQRT({row.squared_divisor})"
+            f" + {self.constants.of((center**2 * inverse).sum(axis=1))}"
+        )
+
+    def _centred(self) -> Sequence[str]:
+        if not self.scaler.center.any():
+            return self.row.values
+        pairs = zip(self.row.values, self.scaler.center.T, strict=True)
+        return [f"({value} - {self.constants.of(center)})" for value, center in pairs]
+
+    def _dot(self, terms: Sequence[str], weights: Array) -> str:
+        pairs = zip(terms, weights.T, strict=True)
+        return sql_chain(
+            [f"{term} * {self.constants.of(weight)}" for term, weight in pairs if weight.any()] or ["0e0"], "+"
+        )
 
 
 def _table(table: str, dialect: str) -> str:
@@ -98,16 +146,3 @@ def _table(table: str, dialect: str) -> str:
             name = Dialect.get_or_raise(dialect).normalize_identifier(name)
         parts.append(name.sql(dialect, identify=True))
     return ".".join(parts)
-
-
-def _select(columns: Sequence[str], source: str) -> str:
-    return "SELECT s.*,\n  " + ",\n  ".join(columns) + f"\nFROM {source} AS s"
-
-
-def _where_scored(value: str) -> str:
-    return f"CASE WHEN s.pc1 IS NOT NULL THEN {value} END"
-
-
-def _dot(terms: Sequence[str], weights: Array) -> str:
-    products = [f"{term} * {sql_number(weight)}" for term, weight in zip(terms, weights, strict=True) if weight]
-    return sql_chain(products or ["0e0"], "+")

@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from pca_tasks.core import Array
 from pca_tasks.errors import PCAError, quoted
+from pca_tasks.export.sql_constants import Constants, sql_cell, sql_number
 from pca_tasks.features.layout import NO_LEVEL, Analysed, Layout
 from pca_tasks.features.transforms.forms import SqlRow, sql_chain
 from pca_tasks.sources.missing import MissingValues
@@ -23,26 +24,19 @@ class SqlFeatures:
     whole: str  # one that it has no gap
 
 
-def sql_features(layout: Layout, means: Array, dialect: str) -> SqlFeatures:
+def sql_features(layout: Layout, means: Array, constants: Constants, dialect: str) -> SqlFeatures:
+    """`means` has a row for each model."""
     row = _untransformed(layout, dialect)
     for transform in layout.transforms:
         row = transform.to_sql(row)
     observed = [f"ABS({value}) < {_FINITE}" for value in row.numerators]
-    conditions = list(row.conditions)
+    conditions = [*row.conditions, *constants.conditions]
     if layout.fills_gaps:
-        pairs = zip(row.values, means, strict=True)
-        row = SqlRow([f"COALESCE({_without_nan(value, dialect)}, {sql_number(mean)})" for value, mean in pairs])
+        pairs = zip(row.values, means.T, strict=True)
+        row = SqlRow([f"COALESCE({_without_nan(value, dialect)}, {constants.of(mean)})" for value, mean in pairs])
         conditions.append(sql_chain(observed, "OR"))
     finite = [f"ABS({value}) < {_FINITE}" for value in row.numerators]
     return SqlFeatures(row, sql_chain([*finite, *conditions], "AND"), sql_chain(observed, "AND"))
-
-
-def sql_number(value: float) -> str:
-    """With an exponent, so that it is read as a double and not as a decimal."""
-    text = np.format_float_scientific(value, trim="-")
-    if text.startswith("-"):
-        return f"({text})"
-    return text
 
 
 def _untransformed(layout: Layout, dialect: str) -> SqlRow:
@@ -51,7 +45,7 @@ def _untransformed(layout: Layout, dialect: str) -> SqlRow:
     for column in layout.columns:
         if dialect == "bigquery" and re.search(r'[!"$()*,./;?@\[\\\]^`{}~]', column.name):
             raise PCAError(f"BigQuery allows no column named {quoted([column.name])}. Rename it, and fit again.")
-        cell = exp.Column(this=exp.to_identifier(column.name, quoted=True), table=exp.to_identifier("s"))
+        cell = sql_cell(column.name)
         if column.length is not None:
             conditions.append(_has_length(cell, column, dialect))
         if dialect == "sqlite" and column.is_scalar and layout.fills_gaps:  # other words reject their row

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 
 from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
+from pca_tasks.features.keys import KeyColumn
 from pca_tasks.features.transforms.forms import Transform
 from pca_tasks.features.verdict import MISSING, NOT_A_NUMBER, Failure, Rejects, Verdict, add_failure
 from pca_tasks.sources.columns import is_list
@@ -57,8 +58,14 @@ class Analysed:
 
 
 @dataclass(frozen=True)
+class TimeColumn:
+    name: str
+    is_number: bool  # such as seconds or a count, and not a timestamp or its text
+
+
+@dataclass(frozen=True)
 class Layout:
-    """The analysed columns, in order, and what is done to their cells."""
+    """The analysed columns, in order, and what is done to their cells; and the columns that place a row."""
 
     columns: tuple[Analysed, ...]
     transforms: tuple[Transform, ...] = ()
@@ -66,6 +73,21 @@ class Layout:
     float32: bool = False  # only for one vector column
     drops_gaps: bool = False  # rows with gaps are rejected, but do not count against max_rejected
     na_values: tuple[str | float, ...] = ()
+    keys: tuple[KeyColumn, ...] = ()
+    time: TimeColumn | None = None
+
+    @property
+    def placing_names(self) -> list[str]:
+        """Of the columns that place a row: in its group, and in time."""
+        names = [column.name for column in self.keys]
+        if self.time is not None:
+            names.append(self.time.name)
+        return names
+
+    @property
+    def text_keys(self) -> list[str]:
+        """The key columns that must come as they were written."""
+        return [column.name for column in self.keys if column.kind == "text"]
 
     @cached_property
     def missing(self) -> MissingValues:
@@ -151,12 +173,17 @@ class Layout:
 
     def rejected_gaps(self, rejects: Rejects, rows: int) -> Array:
         """For each feature, the share of the rows that were rejected for a gap in its column."""
+        if not rejects.rows:
+            return np.zeros(len(self.features))
         return np.array([rejects.failures[Failure(name, MISSING)] for name in self.names])[self.owner] / rows
 
     def renamed(self, names: Mapping[str, str]) -> "Layout":
         if all(name == other for name, other in names.items()):
             return self
-        return replace(self, columns=tuple(replace(c, name=names[c.name]) for c in self.columns))
+        columns = tuple(replace(column, name=names.get(column.name, column.name)) for column in self.columns)
+        keys = tuple(replace(column, name=names.get(column.name, column.name)) for column in self.keys)
+        time = self.time and replace(self.time, name=names.get(self.time.name, self.time.name))
+        return replace(self, columns=columns, keys=keys, time=time)
 
     def with_levels(self, levels: Mapping[str, Sequence[str]]) -> "Layout":
         columns = [replace(c, levels=tuple(levels[c.name])) if c.name in levels else c for c in self.columns]

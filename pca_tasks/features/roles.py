@@ -1,7 +1,7 @@
 """Gives each column its role, and the reason for it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pca_tasks.errors import PCAError, quoted
 from pca_tasks.features.counters import counting_columns
 from pca_tasks.features.layout import Analysed, Layout, floats_of
+from pca_tasks.features.placing import KEY, TIME, key_column, placing_reasons, reasons_in, time_column
 from pca_tasks.features.transforms import transforms_of
 from pca_tasks.settings import Settings
 from pca_tasks.sources import MAX_COLUMNS
@@ -45,13 +46,18 @@ def fit_roles(
     if len(weights) > 1:
         raise PCAError(f"weights must name one column, but matches {quoted(weights)}.")
     named = select_columns(settings.features, columns, "features")
+    placing = placing_reasons(dataset, settings)
 
     reasons = {}
     for name, column in columns.items():
         if name in excluded:
-            if any(asked.get(name) for asked in (named, categorical, weights, kept or {})):
+            if any(asked.get(name) for asked in (named, categorical, weights, placing, kept or {})):
                 raise PCAError(f"Column {name!r} is both asked for and excluded. Choose one.")
             reasons[name] = "excluded"
+        elif name in placing:
+            if any(asked.get(name) for asked in (named, categorical, weights)):
+                raise PCAError(f"Column {name!r} is the {placing[name]}, so it cannot be a feature or a weight too.")
+            reasons[name] = placing[name]
         elif name in categorical or named.get(name):
             if column.is_empty or name in empty:
                 raise _no_values(name, dataset)
@@ -79,11 +85,13 @@ def fit_roles(
             "Set sheet, if the data is on another." if file and file.format == "workbook" else "Name some in features."
         )
         raise PCAError(f"{dataset.name} has no numeric column to analyse. It has {found}. {hint}")
-    _require_everywhere([*chosen, *weights], dataset)
+    _require_everywhere([*chosen, *weights, *placing], dataset)
     analysed = tuple(
         Analysed(name, levels=()) if name in categorical else _as_feature(columns[name], dataset) for name in chosen
     )
-    layout = _with_gaps_as(settings, Layout(analysed, transforms_of(settings)))
+    keys = tuple(key_column(columns[name], dataset) for name, role in placing.items() if role == KEY)
+    time = next((time_column(columns[name], dataset) for name, role in placing.items() if role == TIME), None)
+    layout = _with_gaps_as(settings, Layout(analysed, transforms_of(settings), keys=keys, time=time))
     if settings.features is None:
         _refuse_long_table(layout, reasons, dataset)
     if len(layout.features) > MAX_COLUMNS:
@@ -104,8 +112,8 @@ def scoring_roles(
 ) -> Roles:
     """Roles for scoring: the model's features, matched by name. What the fit excluded stays excluded."""
     columns = dataset.columns
-    layout = layout.renamed(match_features(layout, columns, dataset.name))
-    _require_everywhere(layout.names, dataset)
+    layout = layout.renamed(match_columns([*layout.names, *layout.placing_names], columns, dataset.name))
+    _require_everywhere([*layout.names, *layout.placing_names], dataset)
     for name in layout.names:
         _refuse_unclear(columns[name], dataset, "")
     kept = None
@@ -119,14 +127,15 @@ def scoring_roles(
         raise PCAError(f'This model needs whole rows for {transforms}, which rules out missing="mean".')
     analysed = set(layout.names)
     reasons = {name: "excluded" if name in excluded else "not in the model" for name in columns if name not in analysed}
-    return _roles(dataset, layout, None, kept, excluded, reasons, as_text)
+    if needed := excluded.intersection(layout.placing_names):
+        raise PCAError(f"The scores need {quoted(sorted(needed))} to place their rows, so it cannot be excluded.")
+    return _roles(dataset, layout, None, kept, excluded, reasons | reasons_in(layout), as_text)
 
 
-def match_features(layout: Layout, available: Iterable[str], owner: str) -> dict[str, str]:
-    """The column that holds each of a model's features."""
-    found = match_names(layout.names, available)
-    if len(found) < len(layout.names):
-        lost = [name for name in layout.names if name not in found]
+def match_columns(names: Sequence[str], available: Iterable[str], owner: str) -> dict[str, str]:
+    """The column that stands for each of those that a model needs."""
+    found = match_names(names, available)
+    if lost := [name for name in names if name not in found]:
         raise PCAError(f"{owner} lacks {quoted(lost)}, which the model needs.")
     return found
 
@@ -140,6 +149,7 @@ def _roles(
     reasons: dict[str, str],
     as_text: Collection[str],
 ) -> Roles:
+    as_text = {*as_text, *layout.text_keys}
     not_excluded = tuple(
         pa.field(name, pa.string() if column.untyped and (name in as_text or not column.types) else column.type)
         for name, column in dataset.columns.items()
@@ -147,7 +157,7 @@ def _roles(
     )
     if kept is None:
         kept = reasons.keys()  # all that are not analysed
-    carried = tuple(field for field in not_excluded if field.name in kept)
+    carried = tuple(field for field in not_excluded if field.name in kept or field.name in layout.placing_names)
     return Roles(layout, weights, carried, not_excluded, tuple(n for n in dataset.columns if n in excluded), reasons)
 
 
@@ -160,7 +170,8 @@ def _with_gaps_as(settings: Settings, layout: Layout) -> Layout:
 
 def _refuse_long_table(layout: Layout, reasons: dict[str, str], dataset: Dataset) -> None:
     """One feature always keeps all of its variance. Beside labels, that is rarely what was meant."""
-    labels = [name for name, reason in reasons.items() if reason not in ("excluded", "in keep", "row weights")]
+    asked_for = ("excluded", "in keep", "row weights", KEY, TIME)
+    labels = [name for name, reason in reasons.items() if reason not in asked_for]
     if labels and len(layout.columns) == 1 and layout.all_scalars:
         raise PCAError(
             f"{dataset.name} has only one feature, {layout.names[0]!r}, beside {quoted(labels)}. If it is a long "

@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from pca_tasks.core import Array
 
 
@@ -26,6 +28,35 @@ Verdict = dict[Failure, Array]  # for each failure, a mask of the rows that have
 
 
 @dataclass(frozen=True)
+class GroupRejects:
+    """Counts of rejected rows, each an array with an entry for each group."""
+
+    rows: Array
+    dropped: Array
+    failures: dict[Failure, Array]
+
+    @classmethod
+    def none(cls, groups: int) -> "GroupRejects":
+        return cls(np.zeros(groups, int), np.zeros(groups, int), {})
+
+    def __add__(self, other: "GroupRejects") -> "GroupRejects":
+        failures = self.failures | {
+            failure: rows + self.failures.get(failure, 0) for failure, rows in other.failures.items()
+        }
+        return GroupRejects(self.rows + other.rows, self.dropped + other.dropped, failures)
+
+    def of(self, group: int) -> "Rejects":
+        if not self.rows[group]:
+            return Rejects()
+        failures = Counter({failure: int(rows[group]) for failure, rows in self.failures.items() if rows[group]})
+        return Rejects(int(self.rows[group]), failures, int(self.dropped[group]))
+
+    def in_all(self, inputs: tuple[str, ...] = ()) -> "Rejects":
+        failures = Counter({failure: int(rows.sum()) for failure, rows in self.failures.items()})
+        return Rejects(int(self.rows.sum()), failures, int(self.dropped.sum()), inputs, self)
+
+
+@dataclass(frozen=True)
 class Rejects:
     """Counts of rejected rows."""
 
@@ -33,10 +64,17 @@ class Rejects:
     failures: Counter[Failure] = field(default_factory=Counter)
     dropped: int = 0  # those of the rows that missing="drop" excuses
     inputs: tuple[str, ...] = ()  # the names of those that have such rows; known only to an incremental fit
+    by_group: GroupRejects | None = None  # None without groups, or if no row was rejected
+
+    def of_groups(self, groups: int) -> GroupRejects:
+        return self.by_group or GroupRejects.none(groups)
 
     def __add__(self, other: "Rejects") -> "Rejects":
         if not other.rows:
             return self
+        if other.by_group is not None:
+            by_group = self.of_groups(len(other.by_group.rows)) + other.by_group
+            return by_group.in_all(self.inputs + other.inputs)
         return Rejects(
             rows=self.rows + other.rows,
             failures=self.failures + other.failures,

@@ -30,7 +30,7 @@ def drift_since(previous: Fitted, training: Training) -> Drift:
     is_present = positions >= 0
     if previous.features != features:
         x = np.where(is_present, x[:, positions], np.where(is_level, 0, np.nan))
-    found = previous.diagnose(previous.scaler.apply(x), has_gaps=True)
+    found = previous.diagnose(x, has_gaps=True)
     evidence = Evidence(
         sample=x,
         rows=training.moments.n,

@@ -1,16 +1,19 @@
 """Finds the rows whose wild cells dominate a fit. The rows are read again only if the moments show some."""
 
 import heapq
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from pca_tasks.contract.checker import Checked
+from pca_tasks.core import Array
 from pca_tasks.core.wild import FEW, Swamped, swamped_features
 from pca_tasks.engine.incremental import cached_results
 from pca_tasks.engine.plan import Plan
 from pca_tasks.engine.scan import Accumulator, scan_by_unit
+from pca_tasks.fitting.group_summarizer import GroupSummarizer
 from pca_tasks.fitting.result import Dominance, WildRow
 from pca_tasks.fitting.summarizer import Summarizer
 from pca_tasks.fitting.summary import Summary, Training
@@ -31,29 +34,43 @@ class _Ranked(NamedTuple):
 
 @dataclass(frozen=True)
 class _WildRows:
-    count: int
+    counts: Array  # for each group
     worst: list[_Ranked]
 
     def __add__(self, later: "_WildRows") -> "_WildRows":
-        return _WildRows(self.count + later.count, heapq.nsmallest(_MOST_NAMED, self.worst + later.worst))
+        return _WildRows(self.counts + later.counts, heapq.nsmallest(_MOST_NAMED, self.worst + later.worst))
 
 
 @dataclass(frozen=True)
 class _WildRowFinder(Accumulator[Checked, _WildRows]):
     label = "Finding wild rows"
 
-    swamped: Swamped
+    features: Array  # positions
+    low: Array  # groups × those features. Outside low to high a cell is wild
+    high: Array
+
+    @classmethod
+    def of(cls, swamped: Mapping[int, Swamped], groups: int) -> "_WildRowFinder":
+        features = np.unique(np.concatenate([own.features for own in swamped.values()]))
+        low, high = np.full((2, groups, len(features)), np.nan)
+        for group, own in swamped.items():
+            places = np.searchsorted(features, own.features)
+            low[group, places], high[group, places] = own.low, own.high
+        return cls(features, low, high)
 
     def take(self, rows: Checked) -> _WildRows:
-        swamped, batch = self.swamped, rows.batch
-        middle, half_width = (swamped.low + swamped.high) / 2, (swamped.high - swamped.low) / 2
-        wildness = np.nan_to_num(np.abs(rows.x[:, swamped.features] - middle) / half_width)
+        batch, groups = rows.batch, np.zeros(len(rows.x), int)
+        if rows.layout.keys:
+            groups = rows.groups
+        middle, half_width = (self.low + self.high) / 2, (self.high - self.low) / 2
+        wildness = np.nan_to_num(np.abs(rows.x[:, self.features] - middle[groups]) / half_width[groups])
         if rows.weights is not None:
             wildness[rows.weights == 0] = 0
         of_row = wildness.max(axis=1, initial=0)
         wild = np.flatnonzero(of_row > 1)
+        counts = np.bincount(groups[wild], minlength=len(self.low))
         if not len(wild):
-            return _WildRows(0, [])
+            return _WildRows(counts, [])
         worst = wild[np.argsort(-of_row[wild], kind="stable")[:_MOST_NAMED]]
         in_batch = worst
         if rows.good is not None:
@@ -64,38 +81,50 @@ class _WildRowFinder(Accumulator[Checked, _WildRows]):
             (batch.position + in_batch).tolist(),
             batch.file_names(in_batch).to_pylist(),
             batch.row_numbers()[in_batch].tolist(),
-            swamped.features[wildness[worst].argmax(axis=1)].tolist(),
+            self.features[wildness[worst].argmax(axis=1)].tolist(),
         )
-        return _WildRows(len(wild), list(ranked))
+        return _WildRows(counts, list(ranked))
 
 
-def find_dominance(plan: Plan, training: Training) -> Dominance | None:
-    features = plan.layout.features
-    swamped = swamped_features(training.sample.rows, training.moments, ~plan.layout.is_level)
-    if not len(swamped.features):
-        return None
-    inputs = _inputs_with_wild_cells(plan, swamped)
-    done = scan_by_unit(plan.job, plan.dataset, plan.checker, _WildRowFinder(swamped), inputs=inputs)
-    found = sum((unit.result for unit in done), _WildRows(0, []))
-    if not 0 < found.count <= max(2 * FEW * training.moments.n, 1):
-        return None
-    return Dominance(
-        rows=found.count,
-        features=[features[feature] for feature in swamped.features],
-        worst_rows=[WildRow(file=wild.file, row=wild.row, feature=features[wild.feature]) for wild in found.worst],
-    )
+def find_dominance(plan: Plan, trainings: Mapping[int, Training]) -> tuple[Dominance | None, dict[int, int]]:
+    """From the training of each group, or of all rows as group 0. Also their number in each dominated group."""
+    can_be_wild = ~plan.layout.is_level
+    of_each = {group: swamped_features(own.sample.rows, own.moments, can_be_wild) for group, own in trainings.items()}
+    swamped = {group: own for group, own in of_each.items() if len(own.features)}
+    while swamped:
+        finder = _WildRowFinder.of(swamped, len(plan.groups or [0]))
+        done = scan_by_unit(plan.job, plan.dataset, plan.checker, finder, inputs=_inputs_with_wild_cells(plan, finder))
+        found = sum((unit.result for unit in done), _WildRows(np.zeros(len(finder.low), int), []))
+        few = [group for group in swamped if 0 < found.counts[group] <= max(2 * FEW * trainings[group].moments.n, 1)]
+        if found.counts[few].sum() < found.counts.sum():  # so many are no few wild ones, and must not be named
+            swamped = {group: swamped[group] for group in few}
+            continue
+        if not few:
+            break
+        features = plan.layout.features
+        dominance = Dominance(
+            rows=int(found.counts.sum()),
+            features=[features[feature] for feature in np.unique(np.hstack([swamped[g].features for g in few]))],
+            worst_rows=[WildRow(file=wild.file, row=wild.row, feature=features[wild.feature]) for wild in found.worst],
+        )
+        return dominance, {group: int(found.counts[group]) for group in few}
+    return None, {}
 
 
-def _inputs_with_wild_cells(plan: Plan, swamped: Swamped) -> list[Input] | None:
+def _inputs_with_wild_cells(plan: Plan, finder: _WildRowFinder) -> list[Input] | None:
     """Cached moments have each file's extremes, so a refit reads only the files that it must. None for all."""
     if plan.cache is None:
         return None
 
     def may_have_some(summary: Summary | None) -> bool:
-        if summary is None or summary.moments is None:
+        if summary is None or (moments := summary.moments) is None:
             return True
-        low, high = summary.moments.low[swamped.features], summary.moments.high[swamped.features]
-        return bool((low < swamped.low).any() or (high > swamped.high).any())
+        groups = getattr(moments, "groups", [0])
+        low, high = moments.low[..., finder.features], moments.high[..., finder.features]
+        return bool((low < finder.low[groups]).any() or (high > finder.high[groups]).any())
 
-    summaries = cached_results(plan, Summarizer(plan.layout, rate=0))
+    if plan.groups is None:
+        summaries = cached_results(plan, Summarizer(plan.layout, rate=0))
+    else:
+        summaries = cached_results(plan.refusing({}), GroupSummarizer.of(plan))
     return [item for item, summary in zip(plan.dataset.inputs, summaries, strict=True) if may_have_some(summary)]

@@ -1,10 +1,11 @@
 """What a fit learns besides its model. It reaches run.json when the training data is written."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from pca_tasks.core.drift import Drift
+from pca_tasks.features.keys import Key
 from pca_tasks.storage.records import StoredPart
 
 
@@ -57,5 +58,8 @@ class FitResult:
     job_id: str  # of the data that was fitted
     options: Mapping[str, object]  # those of standardize and fit_pca
     record: FitRecord
-    drift: Drift | None  # from the model before; None if there was none
+    drifts: Mapping[int, Drift]  # of each group that the model before had too. Without keys, all rows are group 0
+    wild_rows: Mapping[int, int]  # of each group that they dominate
+    angles: Mapping[int, float]  # in degrees, between each group's components and those before
+    silent: Sequence[Key]  # groups of the model before that have no row now
     seconds: float

@@ -1,8 +1,9 @@
 """From a summary and options to a fitted model. Nothing here reads a row or a file."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +11,21 @@ import numpy as np
 from pca_tasks.core import Array, selection, solvers
 from pca_tasks.core.baseline import Baseline
 from pca_tasks.core.basis import Basis, align, varimax, with_standard_signs
-from pca_tasks.core.fitted import Fitted
+from pca_tasks.core.dynamics import fit_dynamics
+from pca_tasks.core.fitted import Fitted, Limits
 from pca_tasks.core.held_out import Trial
+from pca_tasks.core.lagged import as_series
 from pca_tasks.core.limits import calibrated_limits, formula_limits
 from pca_tasks.core.recall import MAX_ROWS, recall_at_10
 from pca_tasks.core.scaling import Scaler, scaled_covariance
 from pca_tasks.core.solvers import Spectrum
+from pca_tasks.core.stacks import alike
+from pca_tasks.core.surprise import Dynamics
 from pca_tasks.errors import PCAError
+from pca_tasks.executors.threads import Threads
 from pca_tasks.fitting.comparison import change_since
 from pca_tasks.fitting.result import FitRecord
-from pca_tasks.fitting.summary import Training
+from pca_tasks.fitting.summary import FleetTraining, Training
 from pca_tasks.settings import Settings
 
 TimesCovariance = Callable[[Array], Array]  # block ↦ block · zᵀz / dof
@@ -28,6 +34,20 @@ TimesCovariance = Callable[[Array], Array]  # block ↦ block · zᵀz / dof
 class Solution(NamedTuple):
     fitted: Fitted
     record: FitRecord
+
+
+class _Problem(NamedTuple):
+    """One PCA, once it is decomposed."""
+
+    training: Training
+    scaler: Scaler
+    spectrum: Spectrum
+    previous: Fitted | None
+
+    @property
+    def free_spread(self) -> Array:
+        categorical_columns = sum(column.levels is not None for column in self.training.layout.columns)
+        return selection.free_spread(self.scaler, categorical_columns)
 
 
 def solve(
@@ -45,19 +65,44 @@ def solve(
     """
     n = training.moments.effective_rows
     spectrum = _decompose(training, scaler, settings, settings.n_components or inherited_k, times_covariance)
-    categorical_columns = sum(column.levels is not None for column in training.layout.columns)
-    spread = selection.free_spread(scaler, categorical_columns)
-    k, rule = _choose_k(spectrum, spread, n, settings, inherited_k)
-    fitted = _complete(training, scaler, spectrum, k, settings, previous)
+    problem = _Problem(training, scaler, spectrum, previous)
+    k, rule = _choose_k(problem, settings, inherited_k)
+    (fitted,) = _complete([problem], k, settings)
 
     record = FitRecord(solver=training.solver, rule=rule, choices={}, change=None, recall={})
     if spectrum.complete:
-        record.choices = selection.cheap_choices(spectrum.values, len(spread), n)
+        record.choices = selection.cheap_choices(spectrum.values, len(problem.free_spread), n)
     if previous is not None:
         record.change = change_since(previous, fitted)
     if training.layout.is_one_vector:
         record.recall = _recall(training.sample.rows, fitted, spectrum)
     return Solution(fitted, record)
+
+
+def solve_each(
+    fleet: FleetTraining,
+    scaler: Scaler,
+    settings: Settings,
+    *,
+    previous: Mapping[int, Fitted],
+    inherited_k: int | None,
+    threads: Threads,
+) -> tuple[dict[int, Fitted], FitRecord]:
+    """The same for each group, with the largest k that any of them would have alone, as far as its rank allows."""
+    problems = []
+    for member, (group, training) in enumerate(fleet.members.items()):
+        own = scaler.take(member)
+        spectrum = _decompose(training, own, settings, settings.n_components or inherited_k, None)
+        problems.append(_Problem(training, own, spectrum, previous.get(group)))
+    k, rule = _largest_k(problems, settings, inherited_k)
+
+    def complete(members: Array) -> list[tuple[int, Fitted]]:
+        return list(zip(members.tolist(), _complete([problems[i] for i in members], k, settings), strict=True))
+
+    stacks = alike(np.array([len(problem.training.sample) for problem in problems]), scaler.mean.shape[1])
+    fitted = dict(chain.from_iterable(threads.map(complete, stacks)))
+    record = FitRecord(solver="covariance", rule=rule, choices={}, change=None, recall={})
+    return {group: fitted[member] for member, group in enumerate(fleet.members)}, record
 
 
 def _decompose(
@@ -85,11 +130,24 @@ def _decompose(
     return replace(spectrum, axes=lambda kept: spectrum.axes(kept) * varies)
 
 
-def _choose_k(
-    spectrum: Spectrum, spread: Array, n: float, settings: Settings, inherited: int | None
-) -> tuple[int, str]:
+def _largest_k(problems: Sequence[_Problem], settings: Settings, inherited: int | None) -> tuple[int, str]:
+    """A group that is too small for the rule has no say. If all are, the error is that of the highest rank."""
+    choices: list[tuple[int, str]] = []
+    errors = []
+    for problem in sorted(problems, key=lambda problem: -len(problem.spectrum.values)):
+        try:
+            choices.append(_choose_k(problem, settings, inherited))
+        except PCAError as error:
+            errors.append(error)
+    if not choices:
+        raise errors[0]
+    return max(choices)
+
+
+def _choose_k(problem: _Problem, settings: Settings, inherited: int | None) -> tuple[int, str]:
+    spectrum, n = problem.spectrum, problem.training.moments.effective_rows
     values = spectrum.values
-    rank, dimensions = len(values), max(len(spread), len(values))
+    rank = len(values)
     if settings.n_components is not None:
         if settings.n_components > rank:
             raise PCAError(
@@ -101,6 +159,8 @@ def _choose_k(
     if settings.select is None:
         share = settings.variance or selection.DEFAULT_VARIANCE
         return selection.by_variance(values, spectrum.total, share), f"{share * 100:g}% of variance"
+    spread = problem.free_spread
+    dimensions = max(len(spread), rank)
     if settings.select == "mle" and n < dimensions:
         raise PCAError(f'select="mle" needs at least as many rows as features ({dimensions:,}). Use "parallel".')
     rules = {
@@ -112,36 +172,66 @@ def _choose_k(
     return rules[settings.select](), settings.select
 
 
-def _complete(
-    training: Training, scaler: Scaler, spectrum: Spectrum, k: int, settings: Settings, previous: Fitted | None
-) -> Fitted:
-    """Set the limits on the principal axes, then turn and sign them."""
-    moments, sample, features = training.moments, training.sample, training.layout.features
+def _complete(problems: Sequence[_Problem], k: int, settings: Settings) -> list[Fitted]:
+    """For a stack of problems whose samples are equally long."""
+    trainings = [problem.training for problem in problems]
+    bases, limits, flagged = zip(*(_calibrate(problem, k, settings) for problem in problems), strict=True)
+    baselines = Baseline.of_each(
+        [training.sample.rows for training in trainings],
+        np.array([training.moments.n for training in trainings]),
+        np.array(flagged),
+        np.array([training.rejected_gaps for training in trainings]),
+    )
+    return [
+        Fitted(
+            features=training.layout.features,
+            scaler=scaler,
+            basis=_oriented(basis, training.layout.features, settings, previous),
+            whiten=settings.whiten,
+            n_rows=training.moments.n,
+            total_variance=spectrum.total,
+            spectrum=spectrum.values,
+            limits=own_limits,
+            alpha=settings.alpha,
+            baseline=baseline,
+            dynamics=_dynamics(training, settings.alpha),
+        )
+        for (training, scaler, spectrum, previous), basis, own_limits, baseline in zip(
+            problems, bases, limits, baselines, strict=True
+        )
+    ]
+
+
+def _calibrate(problem: _Problem, k: int, settings: Settings) -> tuple[Basis, Limits, Array]:
+    """The principal axes, the limits on them, and a mask of the sampled rows that those flag."""
+    training, scaler, spectrum, _ = problem
+    k, n = min(k, len(spectrum.values)), training.moments.effective_rows
     basis = Basis(spectrum.axes(k), spectrum.values[:k].copy())
-    trial = Trial.of(sample, scaler, spectrum, basis, moments.effective_rows)
+    trial = Trial.of(training.sample, scaler, spectrum, basis, n)
     if settings.limits == "formula":
-        limits = formula_limits(spectrum, scaler, k, moments.effective_rows, settings.alpha, sample.rows.dtype)
+        limits = formula_limits(spectrum, scaler, k, n, settings.alpha, training.sample.rows.dtype)
     else:
         limits = calibrated_limits(trial, settings.alpha)
-    flagged = (trial.seen.t2 > limits.t2) | (trial.seen.spe > limits.spe)
+    return basis, limits, (trial.seen.t2 > limits.t2) | (trial.seen.spe > limits.spe)
 
-    if settings.rotation and k > 1:
+
+def _oriented(basis: Basis, features: Sequence[str], settings: Settings, previous: Fitted | None) -> Basis:
+    if settings.rotation and len(basis.eigenvalues) > 1:
         basis = varimax(basis)
     basis = with_standard_signs(basis)
     if previous is not None and settings.align != "none":
         basis = align(basis, previous.basis_over(features), settings.align)
-    return Fitted(
-        features=features,
-        scaler=scaler,
-        basis=basis,
-        whiten=settings.whiten,
-        n_rows=moments.n,
-        total_variance=spectrum.total,
-        spectrum=spectrum.values,
-        limits=limits,
-        alpha=settings.alpha,
-        baseline=Baseline.of(sample.rows, moments.n, flagged, training.rejected_gaps),
-    )
+    return basis
+
+
+def _dynamics(training: Training, alpha: float) -> Dynamics | None:
+    if training.windows is None:
+        return None
+    moments, sample, longest_step = training.windows
+    series = None
+    if sample is not None:
+        series = as_series(sample)
+    return fit_dynamics(moments, series, longest_step, alpha)
 
 
 def _recall(rows: Array, fitted: Fitted, spectrum: Spectrum) -> dict[int, float]:

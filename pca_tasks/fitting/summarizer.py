@@ -43,18 +43,12 @@ class Summarizer(Cacheable[Checked, Summary]):
         summary = decode(entry.location.read, self.rate, len(self.layout.features), self.layout.dtype)
         if summary is None:
             return None
-        return _naming_its_input(summary, entry.item)
+        return summary.naming_its_input(entry.item.name)
 
     def store(self, entry: Entry, result: Summary) -> Summary:
         rate = self._stored_rate(entry.item)
         entry.location.write(encode(result.thinned(rate), rate, len(self.layout.features), self.layout.dtype))
-        return _naming_its_input(result.thinned(self.rate), entry.item)
+        return result.thinned(self.rate).naming_its_input(entry.item.name)
 
     def _stored_rate(self, item: Input) -> float:
         return min(self.rate * _SPARE_SAMPLE, sampling_rate(item.rows, len(self.layout.features)))
-
-
-def _naming_its_input(summary: Summary, item: Input) -> Summary:
-    if not summary.rejects.rows:
-        return summary
-    return replace(summary, rejects=replace(summary.rejects, inputs=(item.name,)))

@@ -1,10 +1,14 @@
 """All that a fit needs to know of its rows: their moments, a sample of them, and how many were rejected."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pca_tasks.core import Array
+from pca_tasks.core.group_moments import GroupMoments
+from pca_tasks.core.lagged import Lagged
 from pca_tasks.core.moments import Moments, merge
-from pca_tasks.core.sample import Sample
+from pca_tasks.core.sample import Rate, Sample
 from pca_tasks.core.solvers import Solver
 from pca_tasks.features.layout import Layout
 from pca_tasks.features.verdict import Rejects
@@ -15,20 +19,37 @@ class Summary:
     """Of any stretch of rows. Two merge exactly."""
 
     rejects: Rejects
-    moments: Moments | None  # None where no row passed and has weight
+    moments: Moments | None  # None where no row passed and has weight. With group_by or time, those of each group
     samples: list[Sample]
+    lagged: Lagged | None = None  # with time
 
     def __add__(self, later: "Summary") -> "Summary":
-        return Summary(self.rejects + later.rejects, merge(self.moments, later.moments), self.samples + later.samples)
+        moments, lagged = merge(self.moments, later.moments), None
+        if self.lagged is not None and later.lagged is not None:
+            lagged = self.lagged + later.lagged
+        return Summary(self.rejects + later.rejects, moments, self.samples + later.samples, lagged)
 
-    def thinned(self, rate: float) -> "Summary":
+    def thinned(self, rate: Rate) -> "Summary":
         """With the sample that a lower rate would have drawn."""
         return replace(self, samples=[sample.below(rate) for sample in self.samples])
+
+    def naming_its_input(self, name: str) -> "Summary":
+        if not self.rejects.rows:
+            return self
+        return replace(self, rejects=replace(self.rejects, inputs=(name,)))
+
+
+class Windows(NamedTuple):
+    """What surprise is fitted from."""
+
+    moments: Moments
+    sample: Sample | None  # of stretches
+    longest_step: float
 
 
 @dataclass(frozen=True)
 class Training:
-    """The summary of a whole source, once it is known to be fit for a PCA."""
+    """The summary of a whole source or of one group, once it is known to be fit for a PCA."""
 
     layout: Layout
     moments: Moments
@@ -36,8 +57,19 @@ class Training:
     solver: Solver
     rows_in: int
     rejects: Rejects
+    windows: Windows | None = None  # with time
 
     @property
     def rejected_gaps(self) -> Array:
         """For each feature, the share of all rows that were rejected for its gap."""
         return self.layout.rejected_gaps(self.rejects, self.rows_in)
+
+
+@dataclass(frozen=True)
+class FleetTraining:
+    """The same for each group that can be fitted."""
+
+    members: Mapping[int, Training]
+    moments: GroupMoments  # theirs as one stack, in the same order
+    rows_in: int  # of the whole source
+    rejects: Rejects

@@ -9,24 +9,24 @@ from typing import cast
 from uuid import UUID
 
 from prefect import artifacts
-from prefect.events import emit_event
 from prefect.logging import get_run_logger
 
-from pca_tasks.errors import ChecksFailed, quoted, without_secrets
+from pca_tasks.core.fitted import Fitted
+from pca_tasks.errors import ChecksFailed, without_secrets
 from pca_tasks.executors.progress import listening
 from pca_tasks.orchestration.lineage import job_names
 from pca_tasks.pipeline.results import Written
-from pca_tasks.publish.run_file import FailedCheck, RunFile
+from pca_tasks.publish.run_file import FailedCheck
 from pca_tasks.report.blocks import Table
+from pca_tasks.report.fleet_story import story_of
 from pca_tasks.report.markdown import escape, markdown
-from pca_tasks.report.story import checks_table, loadings_table, run_story
+from pca_tasks.report.story import checks_table, loadings_table
 
-DRIFT_EVENT = "pca.drift.detected"
 _PROGRESS_SECONDS = 2.0
 
 
 @contextmanager
-def _only_warning(what: str) -> Iterator[None]:
+def only_warning(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -43,23 +43,26 @@ def key(name: str) -> str:
 
 
 def publish(written: Written) -> None:
-    """The summary, and the tables of variance, loadings and failed checks."""
+    """The summary, and the tables of groups, episodes, variance, loadings and failed checks."""
     record, fitted = written.record, written.model.fitted
-    story = run_story(record, fitted, None)
+    story = story_of(record, fitted, None)
     get_run_logger().info("%s Written to %s", story.headline, written.path)
     for note in record.notes:
         get_run_logger().warning("%s", note)
-    with _only_warning("the summary"):
+    with only_warning("the summary"):
         text = f"{markdown(story)}\nOutput: {escape(str(written.path))}\n"
         artifacts.create_markdown_artifact(text, key("summary"), escape(story.headline))
-    _send_table(
-        story.table("variance"), f"The variance of each component. Together: {fitted.variance_ratio.sum():.1%}."
-    )
-    _send_table(loadings_table(fitted), "The loadings of the strongest features.")
+    if record.groups is not None:
+        _send_table(story.table("groups"), f"Groups that need a look: {record.groups.needing_a_look:,}, worst first.")
+    if record.alarms is not None:
+        _send_table(story.table("episodes"), f"Serious episodes: {record.alarms.serious:,}, worst first.")
+    if isinstance(fitted, Fitted):
+        together = fitted.variance_ratio.sum()
+        _send_table(story.table("variance"), f"The variance of each component. Together: {together:.1%}.")
+        _send_table(loadings_table(fitted), "The loadings of the strongest features.")
     _send_table(
         checks_table(record.failed_checks), f"{record.rows_rejected:,} of {record.rows_in:,} rows failed checks."
     )
-    announce_drift(record)
 
 
 def publish_failure(error: ChecksFailed) -> None:
@@ -68,41 +71,19 @@ def publish_failure(error: ChecksFailed) -> None:
         _send_table(table, escape(without_secrets(str(error).partition("\n")[0])))
 
 
-def announce_drift(record: RunFile) -> None:
-    if not record.drift:
-        return
-    features = [move.feature for move in record.moved]
-    get_run_logger().warning("The data drifted from the model, most in %s.", quoted(features))
-    with _only_warning("the drift event"):
-        kind = "refit" if record.fit else "scoring"
-        resource = {
-            "prefect.resource.id": f"pca.model.{record.model_id}",
-            "prefect.resource.name": key("model"),
-            "pca.run": kind,
-        }
-        facts = record.model_dump(
-            include={"run_id", "date", "source", "model_id", "rows_scored", "rows_flagged", "drift_size"}
-        )
-        emit_event(
-            DRIFT_EVENT,
-            resource,
-            payload={**facts, "features": features, "sizes": [move.size for move in record.moved]},
-        )
-
-
 @contextmanager
 def progress_artifact(description: str) -> Iterator[None]:
     """A bar on the run's page that follows the passes within the block."""
     artifact: UUID | None = None
     sent = time.monotonic()
-    with _only_warning("progress"):
+    with only_warning("progress"):
         artifact = cast(UUID, artifacts.create_progress_artifact(0, description=description))
 
     def update(step: str, share: float, *, now: bool = False) -> None:
         nonlocal artifact, sent
         if artifact is not None and (now or time.monotonic() - sent > _PROGRESS_SECONDS):
             known, artifact, sent = artifact, None, time.monotonic()
-            with _only_warning("progress"):  # once: after a fault it stops trying
+            with only_warning("progress"):  # once: after a fault it stops trying
                 artifacts.update_progress_artifact(known, round(100 * share, 1), step)
                 artifact = known
 
@@ -120,6 +101,6 @@ def _send_table(table: Table | None, description: str) -> None:
             return float(f"{value:.6g}")
         return value
 
-    with _only_warning(f"the {table.key} table"):
+    with only_warning(f"the {table.key} table"):
         rows = [dict(zip(table.columns, map(plain, row), strict=True)) for row in table.rows]
         artifacts.create_table_artifact(rows, key(table.key), description)

@@ -3,7 +3,7 @@
 from typing import Never, Unpack
 
 from pca_tasks.engine.job import Date
-from pca_tasks.model import Model
+from pca_tasks.model import Model, ModelSet
 from pca_tasks.options import FitPcaOptions, ProjectOptions, ValidateOptions, WriteOptions
 from pca_tasks.orchestration.lineage import scheduled_time
 from pca_tasks.orchestration.tracking import TRACKED, as_task
@@ -70,7 +70,9 @@ def standardize(data: Data, scale: Scale = "auto", **options: Never) -> Scaling:
 
 
 @as_task
-def fit_pca(data: Data, scaler: Scaling, *, output: Place | None = None, **options: Unpack[FitPcaOptions]) -> Model:
+def fit_pca(
+    data: Data, scaler: Scaling, *, output: Place | None = None, **options: Unpack[FitPcaOptions]
+) -> Model | ModelSet:
     """Decompose, choose the components and set the alarm limits.
 
     Args:
@@ -80,7 +82,7 @@ def fit_pca(data: Data, scaler: Scaling, *, output: Place | None = None, **optio
         **options: Those of `Settings` that choose k, turn the components and set the limits.
 
     Returns:
-        The model.
+        The model; with group_by, a `ModelSet`.
 
     Raises:
         PCAError: The scaler comes from other data, k is above the rank, or an option belongs to another task.
@@ -97,7 +99,7 @@ def fit_pca(data: Data, scaler: Scaling, *, output: Place | None = None, **optio
 @as_task
 def project(
     data: object,
-    model: Model | Place,
+    model: Model | ModelSet | Place,
     *,
     output: Place | None = None,
     date: Date = None,

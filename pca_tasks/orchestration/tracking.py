@@ -12,8 +12,8 @@ from prefect.context import FlowRunContext
 from pca_tasks.engine.job import Job
 from pca_tasks.errors import ChecksFailed, DriftDetected
 from pca_tasks.executors.dask import handed_client
-from pca_tasks.model import Model
-from pca_tasks.orchestration import artifacts
+from pca_tasks.model import Model, ModelSet
+from pca_tasks.orchestration import artifacts, events
 from pca_tasks.pipeline.order import PLAIN, Steps
 from pca_tasks.pipeline.projection import Scores
 from pca_tasks.pipeline.results import Written
@@ -36,20 +36,26 @@ def _validate(source: object, job: Job) -> Data:
         return PLAIN.validate(source, job)
 
 
-def _fit_pca(data: Data, scaling: Scaling, job: Job) -> Model:
+def _fit_pca(data: Data, scaling: Scaling, job: Job) -> Model | ModelSet:
     with _in_prefect():
         return PLAIN.fit_pca(data, scaling, job)
 
 
-def _project_new(source: object, model: Model | Location, job: Job) -> Scores:
+def _project_new(source: object, model: Model | ModelSet | Location, job: Job) -> Scores:
     with _in_prefect():
         return PLAIN.project_new(source, model, job)
 
 
 def _write_parquet(scores: Scores, target: Location, job: Job) -> Written:
     with _in_prefect(), artifacts.progress_artifact("Project and write"):
-        written = PLAIN.write_parquet(scores, target, job)
+        try:
+            written = PLAIN.write_parquet(scores, target, job)
+        except DriftDetected as error:
+            events.announce_drift(error.record, target)
+            raise
     artifacts.publish(written)
+    events.announce_drift(written.record, target)
+    events.announce_alarms(written, target)
     return written
 
 
@@ -75,9 +81,6 @@ def _in_prefect() -> Iterator[None]:
         yield
     except ChecksFailed as error:
         artifacts.publish_failure(error)
-        raise
-    except DriftDetected as error:
-        artifacts.announce_drift(error.record)
         raise
     finally:
         handed_client.reset(token)

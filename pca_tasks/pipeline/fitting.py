@@ -1,20 +1,25 @@
 """The fit step: find the model to follow, solve, and compare the two."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 
 from pca_tasks.core.fitted import Fitted
 from pca_tasks.engine.job import Job
-from pca_tasks.errors import PCAError
+from pca_tasks.engine.plan import Plan
+from pca_tasks.errors import PCAError, quoted
 from pca_tasks.executors.cores import blas_threads, granted_cores
-from pca_tasks.fitting.comparison import drift_since
+from pca_tasks.executors.threads import Threads
+from pca_tasks.features.fleet import Fleet, models_by_group, silent_groups
+from pca_tasks.features.layout import Layout
+from pca_tasks.fitting.comparison import change_since, drift_since
 from pca_tasks.fitting.dominance import find_dominance
 from pca_tasks.fitting.iteration import times_covariance
 from pca_tasks.fitting.result import FitResult
-from pca_tasks.fitting.solving import solve
-from pca_tasks.model import Model
+from pca_tasks.fitting.solving import solve, solve_each
+from pca_tasks.fitting.summary import FleetTraining
+from pca_tasks.model import Model, ModelSet
 from pca_tasks.pipeline.scaling import Scaling
 from pca_tasks.pipeline.validation import Data
 from pca_tasks.publish.output import Output
@@ -24,7 +29,7 @@ from pca_tasks.storage.location import NotFound
 _THREADED_FEATURES = 1_000  # below this, BLAS threads cost more than they save
 
 
-def fit_pca(data: Data, scaling: Scaling, job: Job) -> Model:
+def fit_pca(data: Data, scaling: Scaling, job: Job) -> Model | ModelSet:
     """Decompose with the given scaling, choose the components and set the alarm limits."""
     started = time.perf_counter()
     plan, training, settings, scaler = data.plan, data.training, job.settings, scaling.scaler
@@ -32,38 +37,58 @@ def fit_pca(data: Data, scaling: Scaling, job: Job) -> Model:
         raise PCAError("The scaler comes from other data. Pass fit_pca the data that standardize was given.")
     if not scaler.spread.any():
         raise PCAError(f"Every feature of {plan.dataset.name} is constant, so there are no components.")
+    followed, inherited_k = _what_to_follow(job, plan.layout)
+    previous = _previous_models(followed, plan)
+    if plan.layout.time:
+        import scipy.linalg  # noqa: F401  it brings a BLAS of its own, which must be there to be limited
 
-    previous, inherited_k = _what_to_follow(job, data.features)
     with blas_threads(_threads(settings, len(data.features))), ExitStack() as passes:
-        if training.solver == "iterative":
-            passes.enter_context(job.executor())  # once for all rounds
-        fitted, record = solve(
-            training,
-            scaler,
-            settings,
-            previous=previous,
-            inherited_k=inherited_k,
-            times_covariance=partial(times_covariance, plan, scaler, training.moments.dof),
-        )
-        record.dominance = find_dominance(plan, training)
-        drift = None
-        if previous is not None:
-            drift = drift_since(previous, training)
+        if isinstance(training, FleetTraining):
+            trainings = training.members
+            models, record = solve_each(
+                training,
+                scaler,
+                settings,
+                previous=previous,
+                inherited_k=inherited_k,
+                threads=Threads(settings.workers or granted_cores()),
+            )
+        else:
+            if training.solver == "iterative":
+                passes.enter_context(job.executor())  # once for all rounds
+            times = partial(times_covariance, plan, scaler, training.moments.dof)
+            fitted, record = solve(
+                training, scaler, settings, previous=previous.get(0), inherited_k=inherited_k, times_covariance=times
+            )
+            trainings, models = {0: training}, {0: fitted}
+        record.dominance, wild_rows = find_dominance(plan, trainings)
+        compared = sorted(models.keys() & previous.keys())
+        drifts = {group: drift_since(previous[group], trainings[group]) for group in compared}
+        angles = {
+            group: change_since(previous[group], models[group]).subspace_angle for group in compared if plan.layout.keys
+        }
 
-    wild_rows_chose_k = record.dominance is not None and inherited_k is None
+    silent = []
+    if isinstance(followed, Fleet) and plan.groups is not None:
+        silent = silent_groups(followed, plan.groups)
     options = settings.of_steps("standardize", "fit_pca")
-    return Model(
-        fitted,
-        plan.layout,
-        passes_on_k=not settings.has_rule_for_k and not wild_rows_chose_k,
-        excluded=settings.exclude or (),
-        contract=plan.contract.stored,
-        fit_result=FitResult(plan.job.id, options, record, drift, time.perf_counter() - started),
-    )
+    result = FitResult(plan.job.id, options, record, drifts, wild_rows, angles, silent, time.perf_counter() - started)
+    wild_rows_chose_k = 2 * len(wild_rows) > len(models) and inherited_k is None
+    return _as_public(models, plan, result, passes_on_k=not settings.has_rule_for_k and not wild_rows_chose_k)
 
 
-def _what_to_follow(job: Job, features: Sequence[str]) -> tuple[Fitted | None, int | None]:
-    """The model to align and compare with, and the k to inherit. A model counts only if it shares a feature."""
+def _as_public(models: Mapping[int, Fitted], plan: Plan, result: FitResult, *, passes_on_k: bool) -> Model | ModelSet:
+    layout, excluded, contract = plan.layout, plan.settings.exclude or (), plan.contract.stored
+    if plan.groups is None or not layout.keys:
+        return Model(
+            models[0], layout, passes_on_k=passes_on_k, excluded=excluded, contract=contract, fit_result=result
+        )
+    fleet = Fleet.of({plan.groups.keys[group] or (): model for group, model in models.items()})
+    return ModelSet(fleet, layout, passes_on_k=passes_on_k, excluded=excluded, contract=contract, fit_result=result)
+
+
+def _what_to_follow(job: Job, layout: Layout) -> tuple[Fitted | Fleet | None, int | None]:
+    """The model to align and compare with, and the k to inherit."""
     latest = None
     if job.output is not None:
         with suppress(NotFound):  # its run was deleted by hand
@@ -71,15 +96,29 @@ def _what_to_follow(job: Job, features: Sequence[str]) -> tuple[Fitted | None, i
     followed = latest
     if job.settings.align_to is not None:
         followed = Model.load(job.settings.align_to)
+        if isinstance(followed, ModelSet) and len(followed.group_by) != len(layout.keys):
+            raise PCAError(f"align_to has a model for each {quoted(followed.group_by)}, but this fit has other groups.")
     source_of_k = latest or followed
 
+    def is_related(model: Model | ModelSet) -> bool:
+        """It shares a feature, and its keys could be these. All groups can follow one model that is given."""
+        has_these_groups = len(model.layout.keys) == len(layout.keys) or (model is followed and model is not latest)
+        return has_these_groups and not set(layout.features).isdisjoint(model.features)
+
     previous, k = None, None
-    if followed and not set(features).isdisjoint(followed.features):
+    if followed and is_related(followed):
         previous = followed.fitted
-    is_related = source_of_k is not None and not set(features).isdisjoint(source_of_k.features)
-    if source_of_k and is_related and source_of_k.passes_on_k and not job.settings.has_rule_for_k:
+    if source_of_k and is_related(source_of_k) and source_of_k.passes_on_k and not job.settings.has_rule_for_k:
         k = source_of_k.n_components
     return previous, k
+
+
+def _previous_models(followed: Fitted | Fleet | None, plan: Plan) -> dict[int, Fitted]:
+    if followed is None:
+        return {}
+    if isinstance(followed, Fitted) and plan.groups is not None:
+        return dict.fromkeys(range(len(plan.groups)), followed)
+    return models_by_group(followed, plan.groups)
 
 
 def _threads(settings: Settings, features: int) -> int:

@@ -6,7 +6,7 @@ from typing import Unpack
 from pca_tasks.engine.incremental import tidy_cache
 from pca_tasks.engine.job import Date, Job
 from pca_tasks.errors import PCAError
-from pca_tasks.model import Model
+from pca_tasks.model import Model, ModelSet
 from pca_tasks.options import RunOptions, ScoreOptions
 from pca_tasks.pipeline.order import PLAIN, fit_and_publish, fit_only, score_and_publish
 from pca_tasks.pipeline.results import Run
@@ -15,7 +15,9 @@ from pca_tasks.settings import Settings, check_scoring_options
 from pca_tasks.storage.location import Place
 
 
-def fit(source: object, *, output: Place | None = None, date: Date = None, **options: Unpack[RunOptions]) -> Model:
+def fit(
+    source: object, *, output: Place | None = None, date: Date = None, **options: Unpack[RunOptions]
+) -> Model | ModelSet:
     """Fit a model in one streaming pass, and publish nothing.
 
     If a few wild rows dominate the fit, a warning that names them is logged.
@@ -28,7 +30,7 @@ def fit(source: object, *, output: Place | None = None, date: Date = None, **opt
         **options: Any of `Settings` but `scores_path`.
 
     Returns:
-        The model.
+        The model; with group_by, a `ModelSet`.
 
     Raises:
         ChecksFailed: More rows failed their checks than `max_rejected` allows.
@@ -76,7 +78,12 @@ def run(source: object, output: Place, *, date: Date = None, **options: Unpack[R
 
 
 def score(
-    source: object, model: Model | Place, output: Place, *, date: Date = None, **options: Unpack[ScoreOptions]
+    source: object,
+    model: Model | ModelSet | Place,
+    output: Place,
+    *,
+    date: Date = None,
+    **options: Unpack[ScoreOptions],
 ) -> Run:
     """Score a source with a model in one pass, check it for drift, and publish a run folder.
 

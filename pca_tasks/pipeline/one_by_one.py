@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pca_tasks.engine.job import Date, Job
 from pca_tasks.errors import PCAError
-from pca_tasks.model import Model
+from pca_tasks.model import Model, ModelSet
 from pca_tasks.pipeline.order import Steps, locate_model
 from pca_tasks.pipeline.projection import Scores
 from pca_tasks.pipeline.results import Written
@@ -29,7 +29,9 @@ class OneByOne:
         _expect(data, Data, "standardize takes the result of validate")
         return self.steps.standardize(data, data.plan.job.with_options({"scale": scale, **options}))
 
-    def fit_pca(self, data: Data, scaler: Scaling, *, output: Place | None = None, **options: object) -> Model:
+    def fit_pca(
+        self, data: Data, scaler: Scaling, *, output: Place | None = None, **options: object
+    ) -> Model | ModelSet:
         check_task_options("fit_pca", options)
         _expect(data, Data, "fit_pca takes the result of validate")
         _expect(scaler, Scaling, "fit_pca takes the result of standardize as its second argument")
@@ -37,7 +39,13 @@ class OneByOne:
         return self.steps.fit_pca(data, scaler, job)
 
     def project(
-        self, data: object, model: Model | Place, *, output: Place | None = None, date: Date = None, **options: object
+        self,
+        data: object,
+        model: Model | ModelSet | Place,
+        *,
+        output: Place | None = None,
+        date: Date = None,
+        **options: object,
     ) -> Scores:
         check_task_options("project", options)
         if not isinstance(data, Data):
@@ -46,7 +54,7 @@ class OneByOne:
         if options:
             raise PCAError(f"This data was validated already. Give {next(iter(options))} to validate instead.")
         job = data.plan.job
-        if isinstance(model, Model) and model.fit_result and model.fit_result.job_id == job.id:
+        if isinstance(model, Model | ModelSet) and model.fit_result and model.fit_result.job_id == job.id:
             return self.steps.project_training(data, model, job.with_options(model.fit_result.options))
         job = job.for_scoring().with_output(output)
         return self.steps.project_new(data.plan.dataset, locate_model(model, job), job)

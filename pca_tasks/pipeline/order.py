@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pca_tasks.engine.job import Job
 from pca_tasks.errors import ChecksFailed, DriftDetected, PCAError
-from pca_tasks.model import Model
+from pca_tasks.model import Model, ModelSet
 from pca_tasks.pipeline.fitting import fit_pca
 from pca_tasks.pipeline.projection import Scores, project_new, project_training
 from pca_tasks.pipeline.results import Run, Written
@@ -24,16 +24,16 @@ from pca_tasks.storage.location import Location, Place
 class Steps:
     validate: Callable[[object, Job], Data]
     standardize: Callable[[Data, Job], Scaling]
-    fit_pca: Callable[[Data, Scaling, Job], Model]
-    project_training: Callable[[Data, Model, Job], Scores]
-    project_new: Callable[[object, Model | Location, Job], Scores]
+    fit_pca: Callable[[Data, Scaling, Job], Model | ModelSet]
+    project_training: Callable[[Data, Model | ModelSet, Job], Scores]
+    project_new: Callable[[object, Model | ModelSet | Location, Job], Scores]
     write_parquet: Callable[[Scores, Location, Job], Written]
 
 
 PLAIN = Steps(validate, standardize, fit_pca, project_training, project_new, write_parquet)
 
 
-def fit_only(steps: Steps, source: object, job: Job) -> tuple[Data, Model]:
+def fit_only(steps: Steps, source: object, job: Job) -> tuple[Data, Model | ModelSet]:
     data = steps.validate(source, job)
     scaling = steps.standardize(data, job)
     return data, steps.fit_pca(data, scaling, job)
@@ -46,7 +46,7 @@ def fit_and_publish(steps: Steps, source: object, job: Job) -> Run:
         return _run_of(steps.write_parquet(scores, output, job))
 
 
-def score_and_publish(steps: Steps, source: object, model: Model | Place, job: Job) -> Run:
+def score_and_publish(steps: Steps, source: object, model: Model | ModelSet | Place, job: Job) -> Run:
     model_or_location = locate_model(model, job)
     if isinstance(model_or_location, Location) and job.output and model_or_location.real == job.output.real:
         raise PCAError(
@@ -57,8 +57,8 @@ def score_and_publish(steps: Steps, source: object, model: Model | Place, job: J
         return _run_of(steps.write_parquet(scores, output, scores.job))
 
 
-def locate_model(model: Model | Place, job: Job) -> Model | Location:
-    if isinstance(model, Model):
+def locate_model(model: Model | ModelSet | Place, job: Job) -> Model | ModelSet | Location:
+    if isinstance(model, Model | ModelSet):
         return model
     return job.locate(model)
 

@@ -7,11 +7,14 @@ import pandas as pd
 import pyarrow as pa
 
 from pca_tasks.core import Array
+from pca_tasks.engine.grouping import with_groups
 from pca_tasks.engine.job import Job
 from pca_tasks.engine.plan import plan_scoring
 from pca_tasks.errors import count
+from pca_tasks.features.groups import UNSEEN
 from pca_tasks.fitting.result import FitResult
-from pca_tasks.model import Model
+from pca_tasks.fitting.summary import FleetTraining
+from pca_tasks.model import Model, ModelSet
 from pca_tasks.pipeline.validation import Data
 from pca_tasks.publish.failures import enforce, recording_failure
 from pca_tasks.scoring.columns import as_read
@@ -32,7 +35,7 @@ class Scores:
     def __init__(
         self,
         projection: Projection,
-        model: Model,
+        model: Model | ModelSet,
         timings: Mapping[str, float],
         *,
         fit: FitResult | None = None,
@@ -68,19 +71,25 @@ class Scores:
         return f"<Scores: {count(self.projection.plan.dataset.rows, 'row')} by model {self.model.id}, not yet computed>"
 
 
-def project_training(data: Data, model: Model, job: Job) -> Scores:
+def project_training(data: Data, model: Model | ModelSet, job: Job) -> Scores:
     """The scores of the data that the model has just been fitted on. Writing them publishes the fit."""
     fit = model.fit_result
     assert fit is not None
     projection = Projection(data.plan.with_job(job), model.fitted, data.training.rejects)
     timings = {"validate": data.seconds, "fit": fit.seconds}
+    if isinstance(data.training, FleetTraining):
+        return Scores(projection, model, timings, fit=fit)
     return Scores(projection, model, timings, fit=fit, training_sample=data.training.sample.rows)
 
 
-def project_new(source: object, model: Model | Location, job: Job) -> Scores:
+def project_new(source: object, model: Model | ModelSet | Location, job: Job) -> Scores:
     """The scores of any other rows, with the model's contract. Writing them publishes a scoring run."""
     started = time.perf_counter()
     model = Model.load(model)
     with recording_failure(job.output):
         plan = plan_scoring(source, job, model.layout, model.excluded, model.contract)
+    plan = with_groups(plan)
+    if plan.groups is not None and isinstance(model, ModelSet):
+        known = model.fitted.members
+        plan = plan.refusing({group: UNSEEN for group, key in enumerate(plan.groups.keys) if key and key not in known})
     return Scores(Projection(plan, model.fitted, None), model, {"open": time.perf_counter() - started})

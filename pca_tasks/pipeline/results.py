@@ -1,5 +1,6 @@
 """What a run hands back: the run itself, and what was written."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,13 +10,14 @@ import pyarrow as pa
 
 from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
-from pca_tasks.model import Model
+from pca_tasks.model import Model, ModelSet
 from pca_tasks.publish.documents import load_document
 from pca_tasks.publish.output import Output
 from pca_tasks.publish.parts import read_parts
 from pca_tasks.publish.run_file import RunFile
+from pca_tasks.publish.run_tables import read_table
 from pca_tasks.publish.sinks.sink import Sink
-from pca_tasks.report.story import run_story
+from pca_tasks.report.fleet_story import story_of
 from pca_tasks.scoring.frames import to_frame
 from pca_tasks.storage.location import Location, NotFound, Place
 
@@ -25,31 +27,85 @@ if TYPE_CHECKING:
     from pca_tasks.report.blocks import Story
 
 
-class _Counts:
-    def __init__(self, record: RunFile, model: Model) -> None:
+class _Findings:
+    def __init__(
+        self, folder: Location, record: RunFile, model: Model | ModelSet, tables: Mapping[str, pa.Table]
+    ) -> None:
         self.record, self.model = record, model
+        self._folder, self._tables = folder, tables
         self.rows_in: int = record.rows_in
         self.rows_scored: int = record.rows_scored
         self.rows_rejected: int = record.rows_rejected
         self.rows_flagged: int = record.rows_flagged
+        self.rows_alarmed: int | None = None
+        if record.alarms is not None:
+            self.rows_alarmed = record.alarms.rows
         self.drift: bool | None = record.drift
         self.drift_size: float | None = record.drift_size
         self.drift_sizes: dict[str, float | None] = {move.feature: move.size for move in record.moved}
         self.drifted_features: list[str] = [move.feature for move in record.moved]
 
+    def groups(self) -> pd.DataFrame:
+        """Tell how each group fared, in a run with group_by.
 
-class Run(_Counts):
+        Returns:
+            A row for each group, worst first: its key columns, its row counts, `drift`, `drift_size`,
+            `drifted_features`, its `status` and `why`, and its model's `n_components` and `variance_kept`.
+
+        Raises:
+            PCAError: The run has no groups, or has been pruned.
+
+        Example:
+            >>> run("wine.csv", "fleet", group_by="cultivar").groups().status.tolist()
+            ['ok', 'ok', 'ok']
+        """
+        if self.record.groups is None:
+            raise PCAError("This run has no groups. Fit with group_by.")
+        table = self._table("groups")
+        lists = {field.name: table[field.name].to_pylist() for field in table.schema if pa.types.is_list(field.type)}
+        return to_frame(table).assign(**{name: pd.Series(cells, dtype=object) for name, cells in lists.items()})
+
+    def episodes(self) -> pd.DataFrame:
+        """List the stretches of alarms, in a run with time.
+
+        Returns:
+            A row for each episode, by group and then in time order: its key columns, the times of its `start` and
+            `end`, its `rows` that are alarms, its `peak` surprise, its `cause`, and whether it is `serious`.
+
+        Raises:
+            PCAError: The run has no time or no scores, or has been pruned.
+
+        Example:
+            >>> import pandas as pd
+            >>> from pca_tasks import fit, score
+            >>> wines = pd.read_csv("wine.csv").sample(frac=1, random_state=0).assign(hour=range(178))
+            >>> later = wines.assign(ash=wines.ash + 5 * (wines.hour >= 150))
+            >>> score(later, fit(wines, time="hour"), "scored").episodes().iloc[-1][["start", "cause"]].to_dict()
+            {'start': 150, 'cause': 'ash'}
+        """
+        if self.record.alarms is None:
+            raise PCAError("This run has no episodes. They need a model that was fitted with time, and scores.")
+        return to_frame(self._table("episodes"))
+
+    def _table(self, name: str) -> pa.Table:
+        if name in self._tables:
+            return self._tables[name]
+        return read_table(name, self._folder)
+
+
+class Run(_Findings):
     """A published fit or scoring run. `run`, `score`, the flows and `open_run` give one.
 
     Attributes:
         path: Its folder: a Path on local disk, and a URL elsewhere.
         run_id: That folder's name.
         files_read: The files that it had to read, which for an incremental refit are the new ones.
-        model: The model that was fitted, or that scored.
+        model: The model that was fitted, or that scored. With group_by it is a `ModelSet`.
         rows_in: The rows of the source. In a run that scores, it is `rows_scored + rows_rejected`.
         rows_scored: Those that passed their checks and were scored.
         rows_rejected: Those that failed them.
-        rows_flagged: Scored rows that are above an alarm limit.
+        rows_flagged: Scored rows that are above the limit of T² or SPE.
+        rows_alarmed: Those above the limit of surprise. None without time.
         drift: Whether the rows depart from the model, or from the one before. None for a first fit.
         drift_size: By how much, where 1 is the threshold.
         drifted_features: The features that moved, worst first.
@@ -63,9 +119,15 @@ class Run(_Counts):
         (178, None)
     """
 
-    def __init__(self, folder: Location, record: RunFile, model: Model, sample: Array | None = None) -> None:
-        super().__init__(record, model)
-        self._folder = folder
+    def __init__(
+        self,
+        folder: Location,
+        record: RunFile,
+        model: Model | ModelSet,
+        sample: Array | None = None,
+        tables: Mapping[str, pa.Table] | None = None,
+    ) -> None:
+        super().__init__(folder, record, model, tables or {})
         self.path = public_path(folder)
         self.run_id: str = record.run_id
         self.files_read: int = record.files_read
@@ -106,7 +168,7 @@ class Run(_Counts):
     @cached_property
     def story(self) -> "Story":
         """What the report says, as plain data. Its `headline` is the run in a sentence or two."""
-        return run_story(self.record, self.model.fitted, self._sample)
+        return story_of(self.record, self.model.fitted, self._sample)
 
     def html(self) -> str:
         """Write the report.
@@ -147,7 +209,7 @@ class Run(_Counts):
         return embedded(self.story)
 
 
-class Written(_Counts):
+class Written(_Findings):
     """Where `write_parquet` wrote, and how many rows.
 
     Attributes:
@@ -155,11 +217,12 @@ class Written(_Counts):
         scores_path: The file or folder of the scores. None with scores=False.
         rejected_path: That of the rejected rows. None beside a single file that has none.
         run: The published run. None for a single file.
-        model: The model that was fitted, or that scored.
+        model: The model that was fitted, or that scored. With group_by it is a `ModelSet`.
         rows_in: The rows of the source. In a run that scores, it is `rows_scored + rows_rejected`.
         rows_scored: Those that passed their checks and were scored.
         rows_rejected: Those that failed them.
-        rows_flagged: Scored rows that are above an alarm limit.
+        rows_flagged: Scored rows that are above the limit of T² or SPE.
+        rows_alarmed: Those above the limit of surprise. None without time.
         drift: Whether the rows depart from the model, or from the one before. None for a first fit.
         drift_size: By how much, where 1 is the threshold.
         drifted_features: The features that moved, worst first.
@@ -174,7 +237,7 @@ class Written(_Counts):
     """
 
     def __init__(self, sink: Sink, run: Run) -> None:
-        super().__init__(run.record, run.model)
+        super().__init__(sink.path, run.record, run.model, run._tables)
         self.path = public_path(sink.path)
         self.scores_path = sink.scores_path and public_path(sink.scores_path)
         self.rejected_path = sink.rejected_path and public_path(sink.rejected_path)

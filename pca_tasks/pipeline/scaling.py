@@ -10,7 +10,10 @@ from pca_tasks.pipeline.validation import Data
 
 
 class Scaling:
-    """How a source's features are centred and scaled: z = (x − center) / scale."""
+    """How a source's features are centred and scaled: z = (x − center) / scale.
+
+    With group_by, `center` and `scale` have a row for each group that can be fitted, in the order of their keys.
+    """
 
     def __init__(self, scaler: Scaler, features: list[str], option: str) -> None:
         self.scaler = scaler

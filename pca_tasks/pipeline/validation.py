@@ -10,7 +10,7 @@ from pca_tasks.engine.job import Job
 from pca_tasks.engine.plan import Plan, plan_fit
 from pca_tasks.errors import count
 from pca_tasks.fitting.first_pass import as_training, summarize
-from pca_tasks.fitting.summary import Training
+from pca_tasks.fitting.summary import FleetTraining, Training
 from pca_tasks.publish.failures import enforce, recording_failure
 from pca_tasks.scoring.rejected import rejected_frame
 
@@ -27,7 +27,7 @@ class Data:
         rows_rejected: Those of them that failed their checks.
     """
 
-    def __init__(self, plan: Plan, training: Training, seconds: float) -> None:
+    def __init__(self, plan: Plan, training: Training | FleetTraining, seconds: float) -> None:
         self.plan = plan
         self.training = training
         self.seconds = seconds

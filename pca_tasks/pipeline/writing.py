@@ -1,21 +1,25 @@
 """The write step: run pass 2 into a sink, judge the result, and commit it."""
 
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+
+import pyarrow as pa
 
 from pca_tasks.core import Array
 from pca_tasks.core.sample import join
 from pca_tasks.engine.incremental import tidy_cache
 from pca_tasks.engine.job import Job
 from pca_tasks.errors import DriftDetected, PCAError, quoted
+from pca_tasks.features.keys import key_in_words
 from pca_tasks.pipeline.projection import Scores
 from pca_tasks.pipeline.results import Run, Written
 from pca_tasks.publish.failures import enforce
-from pca_tasks.publish.model_file import save_model
 from pca_tasks.publish.recording import record_of
 from pca_tasks.publish.run_file import RunFile
+from pca_tasks.publish.run_tables import write_table
 from pca_tasks.publish.sinks import sink_for
 from pca_tasks.scoring.outcome import Outcome
 from pca_tasks.storage.location import Location
@@ -34,31 +38,36 @@ def write_parquet(scores: Scores, target: Location, job: Job) -> Written:
         outcome = sink.write()
         enforce(plan, outcome.rejects, kept_in=sink.output)
         timings = {**scores.timings, "write": time.perf_counter() - started}
-        record = record_of(projection, outcome, scores.fit, sink.run_id, timings)
+        record, tables = record_of(projection, outcome, scores.fit, sink.run_id, timings)
         if scores.fit is None and record.drift and plan.settings.on_drift == "fail":
             raise _drift_error(record)
-        run = Run(sink.path, record, scores.model, _rows_to_plot(scores, outcome))
-        sink.commit(record, partial(_attach, run, with_report=plan.settings.report))
+        run = Run(sink.path, record, scores.model, _rows_to_plot(scores, outcome), tables)
+        sink.commit(record, partial(_attach, run, tables, with_report=plan.settings.report))
     if scores.fit is not None:
         tidy_cache(plan)
     return Written(sink, run)
 
 
-def _attach(run: Run, folder: Location, *, with_report: bool) -> None:
-    save_model(run.model, folder / "model.json")
+def _attach(run: Run, tables: Mapping[str, pa.Table], folder: Location, *, with_report: bool) -> None:
+    run.model.save(folder / "model.json")
+    for name, table in tables.items():
+        write_table(table, name, folder)
     if with_report:
         (folder / "report.html").write(run.html().encode())
 
 
 def _rows_to_plot(scores: Scores, outcome: Outcome) -> Array | None:
-    if outcome.samples:
+    if outcome.samples and not scores.model.layout.keys:
         return join(outcome.samples).rows
     return scores.training_sample
 
 
 def _drift_error(record: RunFile) -> DriftDetected:
+    where = ""
+    if record.groups and (keys := [key_in_words(group.key) for group in record.groups.worst if group.drifted_features]):
+        where = f" for {quoted(keys)}"
     error = DriftDetected(
-        f"{record.source} drifted from the model, most in {quoted(move.feature for move in record.moved)}; "
+        f"{record.source} drifted from the model{where}, most in {quoted(move.feature for move in record.moved)}; "
         f"{record.rows_flagged / record.rows_scored:.1%} of its rows are flagged. Nothing was published, since "
         'on_drift="fail". Check the source, or refit.'
     )

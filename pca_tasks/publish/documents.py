@@ -1,31 +1,51 @@
-"""Reads our JSON files, of this format or an earlier one."""
+"""Writes our JSON files, and reads those of this format or an earlier one."""
 
+from collections.abc import Mapping
 from typing import Final, TypeVar
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from pca_tasks.errors import PCAError
 from pca_tasks.storage.location import Location
 
-FORMAT_VERSION: Final = 2  # of model.json and run.json
-
+FORMAT_VERSION: Final = 3  # of model.json and run.json
 Document = TypeVar("Document", bound=BaseModel)
+
+
+def write_document(fields: Mapping[str, object], location: Location) -> None:
+    """With a line for each key."""
+    lines = [b'  "%s": %s' % (key.encode(), to_json(v, fallback=np.ndarray.tolist)) for key, v in fields.items()]
+    location.write(b"{\n%s\n}\n" % b",\n".join(lines), durable=True)
 
 
 def load_document(kind: type[Document], location: Location) -> Document:
     """Read one of our JSON files, or say why it is not one."""
+    return validated(kind, read_fields(kind, location), location)
+
+
+def read_fields(kind: type[BaseModel], location: Location) -> object:
     try:
         fields = from_json(location.read())
-        version = None
-        if isinstance(fields, dict):
-            version = fields.get("format_version")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise PCAError(f"{location} has format {version}, from a later prefect-pca. Upgrade to open it.")
+    except ValueError:
+        raise damaged(kind, location, "it is not JSON") from None
+    version = None
+    if isinstance(fields, dict):
+        version = fields.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise PCAError(f"{location} has format {version}, from a later prefect-pca. Upgrade to open it.")
+    return fields
+
+
+def validated(kind: type[Document], fields: object, location: Location) -> Document:
+    try:
         return kind.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
         problem = f"{'.'.join(map(str, first['loc'][:3]))}: {first['msg']}".removeprefix(": ")
-    except ValueError:
-        problem = "it is not JSON"
-    raise PCAError(f"{location} is damaged, or is no {kind.model_config['title']} ({problem}).")
+    raise damaged(kind, location, problem)
+
+
+def damaged(kind: type[BaseModel], location: Location, problem: str) -> PCAError:
+    return PCAError(f"{location} is damaged, or is no {kind.model_config['title']} ({problem}).")

@@ -5,13 +5,13 @@ Each field is declared once, with the place that it has on a model. Saving and l
 
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from operator import attrgetter
 from typing import Annotated, Any, Literal, Protocol, Self, TypeVar
 
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
-from pydantic_core import to_json
 
 from pca_tasks.contract.given import StoredContract
 from pca_tasks.core import Array
@@ -19,10 +19,11 @@ from pca_tasks.core.baseline import Baseline, Swings, Usual
 from pca_tasks.core.basis import Basis
 from pca_tasks.core.fitted import Fitted, Limits
 from pca_tasks.core.scaling import Scaler
-from pca_tasks.features.layout import Analysed, Layout
+from pca_tasks.core.series import LAGS
+from pca_tasks.core.surprise import Dynamics
+from pca_tasks.features.layout import Analysed, Layout, TimeColumn
 from pca_tasks.features.transforms import transforms_of
 from pca_tasks.sources import MAX_COLUMNS
-from pca_tasks.storage.location import Location
 from pca_tasks.storage.records import StoredPart
 
 Positive = Annotated[float, Field(gt=0)]
@@ -43,17 +44,19 @@ class _Placed(StoredPart):
     model_config = ConfigDict(allow_inf_nan=False)
 
     @classmethod
+    @cache
     def places(cls) -> dict[str, At]:
         fields = cls.model_fields.items()
         return {name: mark for name, field in fields for mark in field.metadata if isinstance(mark, At)}
 
     @classmethod
-    def values_of(cls, owner: object) -> dict[str, object]:
-        """Each field's value, with arrays left as they are. Nothing is checked, which would be slow."""
-        values = {}
-        for name, place in cls.places().items():
+    def values_of(cls, owner: object, names: Iterable[str] | None = None) -> dict[str, object]:
+        """Of each field, or of these, with arrays left as they are. Nothing is checked, which would be slow."""
+        values, places = {}, cls.places()
+        for name in names or places:
+            place = places[name]
             values[name] = attrgetter(place.path)(owner)
-            if place.to_json is not None:
+            if place.to_json is not None and values[name] is not None:
                 values[name] = place.to_json(values[name])
         return values
 
@@ -78,6 +81,44 @@ class StoredLimits(StoredPart):
 
     t2: Positive
     spe: Positive
+    surprise: Positive | None = None
+    """With time. It is the square of the limit in dynamics."""
+
+
+class StoredTime(StoredPart):
+    name: str
+    is_number: bool
+    """Ticks are then the column's own numbers, and otherwise microseconds."""
+
+
+class StoredDynamics(_Placed):
+    """The model behind surprise. A window is a row behind its two lags, the earliest first: 3d cells."""
+
+    center: Annotated[Numbers, At("center")]
+    whitening: Annotated[Numbers, At("whitening", lambda matrix: matrix[_lower_triangle(len(matrix))])]
+    """The lower triangle, row by row, of the matrix that turns a centred window into independent errors."""
+    longest_step: Annotated[Positive, At("longest_step")]
+    """In ticks. After a longer one the series starts afresh."""
+    usual: Annotated[Positive, At("usual")]
+    """The mean misfit."""
+    jump: Annotated[Positive, At("jump")]
+    """One misfit above this is an alarm by itself."""
+    limit: Annotated[Positive, At("limit")]
+    """Of the smoothed misfit."""
+
+    def fits(self, d: int) -> bool:
+        side = (LAGS + 1) * d
+        has_shapes = len(self.center) == side and len(self.whitening) == side * (side + 1) // 2
+        return has_shapes and self.usual < self.limit <= self.jump
+
+    def as_dynamics(self) -> Dynamics:
+        whitening = np.zeros((len(self.center),) * 2)
+        whitening[_lower_triangle(len(whitening))] = self.whitening
+        return self.build(Dynamics, "", whitening=whitening)
+
+
+def _lower_triangle(side: int) -> Array:
+    return np.tri(side, dtype=bool)
 
 
 class StoredColumn(StoredPart):
@@ -146,7 +187,7 @@ class ModelFile(_Placed):
 
     model_config = ConfigDict(title="model.json", extra="allow")  # a transform is stored under its option's name
 
-    format_version: Annotated[Literal[1, 2], At("format_version")]
+    format_version: Annotated[Literal[1, 2, 3], At("format_version")]
     id: Annotated[str, At("fitted.id")]
     """A digest of the numbers that decide scores and flags."""
     features: Annotated[list[str], At("fitted.features")] = Field(min_length=1)
@@ -159,7 +200,7 @@ class ModelFile(_Placed):
     """k × d, each of unit length."""
     explained_variance: Annotated[Numbers, At("fitted.basis.variance")]
     explained_variance_ratio: Annotated[Numbers, At("fitted.variance_ratio")]
-    limits: Annotated[StoredLimits, At("fitted.limits", Limits._asdict)]
+    limits: Annotated[StoredLimits, At("fitted.limits_by_name")]
     alpha: Annotated[float, At("fitted.alpha")]
     eigenvalues: Annotated[list[Positive], At("fitted.basis.eigenvalues")]
     """k variances along the principal axes."""
@@ -178,6 +219,9 @@ class ModelFile(_Placed):
     baseline: Annotated[StoredBaseline, At("fitted.baseline", StoredBaseline.values_of)]
     gaps_as_means: Annotated[bool, At("fitted.gaps_as_means")]
     """T² and SPE take the training mean for a gap, as in format 1. Otherwise they come from the observed cells."""
+    dynamics: Annotated[StoredDynamics | None, At("fitted.dynamics", StoredDynamics.values_of)] = None
+    time: Annotated[StoredTime | None, At("layout.time", vars)] = None
+    """The column that orders the rows."""
     columns: Annotated[list[StoredColumn], At("layout.columns", _stored_columns)]
     """The columns that give the features, in order."""
     normalize: Annotated[bool, At("layout.normalizes")]
@@ -192,9 +236,14 @@ class ModelFile(_Placed):
     """Names and globs of columns that scoring must not write."""
     contract: Annotated[StoredContract | None, At("contract")]
 
+    @classmethod
+    def fields_of(cls, model: "Saveable", names: Iterable[str] | None = None) -> dict[str, object]:
+        return cls.values_of(model, names) | model.layout.transform_options
+
     def as_layout(self) -> Layout:
         columns = tuple(column.as_analysed() for column in self.columns)
-        return self.build(Layout, "layout", columns=columns, transforms=transforms_of(self))
+        time = self.time and TimeColumn(**vars(self.time))
+        return self.build(Layout, "layout", columns=columns, transforms=transforms_of(self), time=time)
 
     def as_fitted(self, layout: Layout) -> Fitted:
         return self.build(
@@ -204,6 +253,7 @@ class ModelFile(_Placed):
             basis=self.build(Basis, "fitted.basis"),
             limits=Limits(self.limits.t2, self.limits.spe),
             baseline=self.baseline.as_baseline(),
+            dynamics=self.dynamics and self.dynamics.as_dynamics(),
         )
 
     @model_validator(mode="before")
@@ -229,7 +279,10 @@ class ModelFile(_Placed):
             by_component += [self.turn, *self.turn]
         width = sum(len(column.levels or ()) or column.length or 1 for column in self.columns)
         has_d_features = width == d and self.baseline.fits(d) and _all_have_length(by_feature, d)
-        if not has_d_features or not _all_have_length(by_component, k):
+        has_its_dynamics = self.time is None
+        if self.dynamics is not None:
+            has_its_dynamics = self.time is not None and self.dynamics.fits(d)
+        if not has_d_features or not has_its_dynamics or not _all_have_length(by_component, k):
             raise ValueError("its arrays do not fit together")
         return self
 
@@ -238,13 +291,6 @@ class Saveable(Protocol):
     """A `Model`: it has every place that `ModelFile` names."""
 
     layout: Layout
-
-
-def save_model(model: Saveable, location: Location) -> None:
-    """With a line for each key."""
-    values = ModelFile.values_of(model) | model.layout.transform_options
-    lines = [b'  "%s": %s' % (key.encode(), to_json(v, fallback=np.ndarray.tolist)) for key, v in values.items()]
-    location.write(b"{\n" + b",\n".join(lines) + b"\n}\n", durable=True)
 
 
 def _all_have_length(arrays: Iterable[Sized], length: int) -> bool:

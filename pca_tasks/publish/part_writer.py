@@ -11,8 +11,12 @@ from pca_tasks.engine.plan import Plan
 from pca_tasks.engine.scan import Accumulator
 from pca_tasks.publish.parts import ParquetFile, part_name
 from pca_tasks.scoring.outcome import Outcome, TakesBatch
+from pca_tasks.scoring.projection import Projection
 from pca_tasks.scoring.rejected import Rejector
+from pca_tasks.sources.splits import size_of
 from pca_tasks.storage.location import Location
+
+_PART_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class PartWriter(Accumulator[Checked, Outcome]):
     def columns(self) -> Sequence[str]:
         return self.inner.columns
 
+    @property
+    def groups(self) -> int:
+        return self.inner.groups
+
     def take(self, rows: Checked) -> Outcome:
         return self.inner.take(rows)
 
@@ -40,9 +48,32 @@ class PartWriter(Accumulator[Checked, Outcome]):
             return sum((self.take(rows).hand_over(write_scores, write_rejected) for rows in batches), Outcome())
 
 
+def write_in_order(projection: Projection, folder: Location) -> Outcome:
+    """The same parts from this process, for a projection whose batches need those before them."""
+    with ExitStack() as scores, ExitStack() as rejected:
+        return projection.stream(_parts(scores, folder / "scores"), _parts(rejected, folder / "rejected"))
+
+
 def write_rejected_rows(plan: Plan, folder: Location) -> None:
     """Fill the folder's rejected/, in a pass that scores nothing."""
     plan.scan(PartWriter(Rejector(plan.roles.rejected_columns), folder))
+
+
+def _parts(open_file: ExitStack, folder: Location) -> TakesBatch:
+    """A way to append to one part after another."""
+    number, size = 0, 0
+    append_to_part = _part(open_file, folder / part_name(number))
+
+    def append(batch: pa.RecordBatch) -> None:
+        nonlocal number, size, append_to_part
+        if size > _PART_BYTES:
+            open_file.close()
+            number, size = number + 1, 0
+            append_to_part = _part(open_file, folder / part_name(number))
+        append_to_part(batch)
+        size += size_of(batch)
+
+    return append
 
 
 def _part(open_files: ExitStack, location: Location) -> TakesBatch:

@@ -19,7 +19,7 @@ from pca_tasks.sources.splits import size_of
 from pca_tasks.storage.location import Location, NotFound
 
 _ROW_GROUP_BYTES = 1 << 24
-_COMPUTED = re.compile(r"pc\d*|pca_t2|pca_spe")
+_COMPUTED = re.compile(r"pc\d*|pca_t2|pca_spe|pca_surprise")
 
 
 class ParquetFile:

@@ -6,14 +6,19 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
 
 import pca_tasks
+from pca_tasks.core.drift import Drift
 from pca_tasks.fitting.result import FitResult
 from pca_tasks.publish.documents import FORMAT_VERSION
+from pca_tasks.publish.episode_table import episode_table
 from pca_tasks.publish.failures import failed_checks
+from pca_tasks.publish.group_table import group_table
 from pca_tasks.publish.run_file import ColumnRoles, InputRecord, RunFile
+from pca_tasks.scoring.drift import drifts_in
 from pca_tasks.scoring.outcome import Outcome
-from pca_tasks.scoring.projection import Projection, drift_in
+from pca_tasks.scoring.projection import Projection
 from pca_tasks.sources.chunks import EMPTY_ROWS
 from pca_tasks.sources.inputs import Input
 from pca_tasks.storage.location import Location
@@ -23,11 +28,12 @@ _MOST_CAUSES = 20
 
 def record_of(
     projection: Projection, outcome: Outcome, fit: FitResult | None, run_id: str, timings: Mapping[str, float]
-) -> RunFile:
-    """`fit` is None for a scoring run."""
+) -> tuple[RunFile, dict[str, pa.Table]]:
+    """With the run's tables of groups and episodes, if it has them. `fit` is None for a scoring run."""
     plan, fitted = projection.plan, projection.fitted
     dataset, settings = plan.dataset, plan.settings
-    causes = np.broadcast_to(outcome.causes, len(fitted.features))
+    causes = np.broadcast_to(outcome.causes, (len(plan.groups or [0]), len(fitted.features))).sum(axis=0)
+    is_constant = np.array([model.scaler.constant for model in projection.models.values()], ndmin=2).all(axis=0)
     blamed = Counter({fitted.features[i]: int(causes[i]) for i in np.flatnonzero(causes)})
     record = RunFile(
         format_version=FORMAT_VERSION,
@@ -49,7 +55,7 @@ def record_of(
             analysed=plan.layout.names,
             carried=[field.name for field in plan.roles.carried],
             not_analysed=plan.roles.reasons,
-            constant=[fitted.features[i] for i in np.flatnonzero(fitted.scaler.constant)],
+            constant=[fitted.features[i] for i in np.flatnonzero(is_constant)],
         ),
         notes=[*dataset.notes, *plan.contract.notes],
         settings=settings.record(),
@@ -60,12 +66,19 @@ def record_of(
     if settings.scores_path:
         record.scores_file = str(Location.of(settings.scores_path))
     if fit is None:
-        drift = drift_in(projection, outcome)
+        drifts: Mapping[int, Drift] = drifts_in(projection, outcome)
     else:
-        record.fit, drift = fit.record, fit.drift
-    if drift is not None:
+        record.fit, drifts = fit.record, fit.drifts
+    if drifts:
+        drift = Drift.worst_of(drifts.values())
         record.drift, record.drift_size, record.moved = drift.found, drift.size, drift.moves
-    return record
+
+    tables = {}
+    if plan.layout.keys:
+        tables["groups"], record.groups = group_table(projection, outcome, drifts, fit)
+    if plan.layout.time and settings.scores:
+        tables["episodes"], record.alarms = episode_table(projection, outcome.episodes)
+    return record, tables
 
 
 def _input_record(item: Input) -> InputRecord:

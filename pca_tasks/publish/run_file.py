@@ -1,4 +1,4 @@
-"""run.json: what a run read, found and wrote. It holds counts and aggregates, never a cell."""
+"""run.json: what a run read, found and wrote. It holds counts and aggregates, and no cell but keys and times."""
 
 from typing import Any, Literal
 
@@ -32,12 +32,63 @@ class InputRecord(StoredPart):
     """Rows of a text file with no cell filled. They are no rows of the run."""
 
 
+# From the most pressing.
+Status = Literal["failed", "alarm", "drift", "silent", "unseen", "not fitted", "no key", "wild rows", "ok"]
+
+
+class GroupRecord(StoredPart):
+    key: list[str] | None
+    """Null for the rows that have none."""
+    status: Status
+    why: str
+    rows_in: int
+    rows_rejected: int
+    rows_flagged: int
+    rows_alarmed: int
+    drifted_features: list[str]
+
+
+class GroupsRecord(StoredPart):
+    group_by: list[str]
+    models: int
+    """The groups of this run that have one."""
+    variance_kept: tuple[float, float] | None
+    """The least and the most that those keep."""
+    statuses: dict[Status, int]
+    """The number of groups that have each."""
+    worst: list[GroupRecord]
+    """Up to 50 that need a look, worst first. groups.parquet has all groups."""
+
+    @property
+    def needing_a_look(self) -> int:
+        return sum(groups for status, groups in self.statuses.items() if status != "ok")
+
+
+class EpisodeRecord(StoredPart):
+    key: list[str]
+    """Empty without group_by."""
+    start: str
+    end: str
+    rows: int
+    peak: float
+    cause: str
+
+
+class AlarmsRecord(StoredPart):
+    rows: int
+    episodes: int
+    serious: int
+    """The episodes that are too high or too long for chance."""
+    worst: list[EpisodeRecord]
+    """Up to 20 of the serious ones, worst first. episodes.parquet has all episodes."""
+
+
 class RunFile(StoredPart):
     """The record of a fit or a scoring run."""
 
     model_config = ConfigDict(title="run.json")
 
-    format_version: Literal[1, 2]
+    format_version: Literal[1, 2, 3]
     run_id: str
     date: str
     source: str
@@ -58,6 +109,10 @@ class RunFile(StoredPart):
     failed_checks: list[FailedCheck]
     fit: FitRecord | None
     """Null in a scoring run."""
+    groups: GroupsRecord | None = None
+    """Null without group_by."""
+    alarms: AlarmsRecord | None = None
+    """Null without time, or without scores."""
     columns: ColumnRoles
     notes: list[str]
     scores_file: str | None = None
@@ -71,7 +126,10 @@ class RunFile(StoredPart):
     @property
     def row_counts(self) -> str:
         scored = f"{self.rows_in:,} in, {self.rows_scored:,} scored"
-        return f"{scored}, {self.rows_rejected:,} rejected, {self.rows_flagged:,} flagged"
+        counts = f"{scored}, {self.rows_rejected:,} rejected, {self.rows_flagged:,} flagged"
+        if self.alarms is None:
+            return counts
+        return f"{counts}, {self.alarms.rows:,} alarmed"
 
 
 class Pointer(StoredPart):

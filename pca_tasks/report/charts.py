@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from pca_tasks.core import Array
-from pca_tasks.core.fitted import Diagnosis, Fitted
+from pca_tasks.core.fitted import Fitted
+from pca_tasks.core.judge import Diagnosis
 from pca_tasks.report.blocks import BLUE, GREY, INK, RED, Axis, Chart, Heatmap, Marks, figure, label
 
 _MAX_BARS = 150

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from pca_tasks.core import Array
-from pca_tasks.core.fitted import Diagnosis, Fitted
+from pca_tasks.core.fitted import Fitted
+from pca_tasks.core.judge import Diagnosis
 from pca_tasks.errors import count
 from pca_tasks.fitting.result import Dominance, FitRecord
 from pca_tasks.publish.run_file import FailedCheck, RunFile
 from pca_tasks.report import charts
 from pca_tasks.report.blocks import Section, Story, Table, figure, label
+from pca_tasks.report.episodes import episodes_in_words, episodes_section
 from pca_tasks.settings import Settings
 
 _MOST_ROWS = 50
@@ -36,39 +38,58 @@ def run_story(record: RunFile, fitted: Fitted, sample: Array | None) -> Story:
     found = None
     if sample is not None:
         rows = sample[:: -(-len(sample) // _PLOTTED_ROWS)]
-        found = fitted.diagnose(fitted.scaler.apply(rows), has_gaps=True)
+        found = fitted.diagnose(rows, has_gaps=True)
     of_model = [_variance(fitted, record.fit), _drivers(fitted), _loadings(fitted), _biplot(fitted, found)]
-    of_rows = [_alarms(record, fitted), _control(fitted, found), _failed_checks(record)]
+    of_rows = [_alarms(record, fitted), _control(fitted, found), failed_checks_section(record)]
+    episodes = episodes_section(record)
+    is_raised = bool(record.alarms and record.alarms.serious and not record.fit)
+    if not is_raised:
+        of_rows.insert(0, episodes)
+        episodes = None
     sections = [
-        _dominance(record.fit),
-        _drift(record),
+        episodes,
+        dominance_section(record.fit),
+        drift_section(record),
         *(of_model + of_rows if record.fit else of_rows + of_model),
         _change(record.fit, fitted),
         _recall(record.fit, fitted),
-        _columns(record),
-        _provenance(record),
+        columns_section(record),
+        provenance_section(record),
     ]
-    figures = [(f"{record.rows_in:,}", "rows in"), (f"{record.rows_rejected:,}", "rejected")]
-    if record.rows_scored:
-        figures.append((f"{record.rows_flagged:,}", "flagged"))
+    figures = row_figures(record)
     figures += [(f"{fitted.k:,}", "components"), (f"{fitted.variance_ratio.sum():.1%}", "variance kept")]
     if record.drift_size is not None:
         figures.append((_size(record.drift_size), "drift (1 is the threshold)"))
     return Story(
-        "PCA fit" if record.fit else "PCA scoring run",
-        f"{label(record.source, 120)} · {record.date}",
+        *titles(record),
         headline(record, fitted),
         figures,
         [section for section in sections if section],
-        alarming=bool(record.drift or (record.fit and record.fit.dominance)),
+        alarming=bool(is_raised or record.drift or (record.fit and record.fit.dominance)),
     )
 
 
-def headline(record: RunFile, fitted: Fitted) -> str:
+def titles(record: RunFile) -> tuple[str, str]:
+    return "PCA fit" if record.fit else "PCA scoring run", f"{label(record.source, 120)} · {record.date}"
+
+
+def row_figures(record: RunFile) -> list[tuple[str, str]]:
+    figures = [(f"{record.rows_in:,}", "rows in"), (f"{record.rows_rejected:,}", "rejected")]
+    if record.rows_scored:
+        figures.append((f"{record.rows_flagged:,}", "flagged"))
+    if record.alarms:
+        figures.append((f"{record.alarms.rows:,}", "alarmed"))
+    return figures
+
+
+def rejected_in_words(record: RunFile) -> str:
     if record.rows_rejected:
-        rejected = f"{record.rows_rejected:,} rejected"
-    else:
-        rejected = "none rejected"
+        return f"{record.rows_rejected:,} rejected"
+    return "none rejected"
+
+
+def headline(record: RunFile, fitted: Fitted) -> str:
+    rejected = rejected_in_words(record)
     if record.fit:
         answer = f"{_kept(fitted)}, from {count(record.rows_in, 'row')} ({rejected})."
     else:
@@ -77,6 +98,7 @@ def headline(record: RunFile, fitted: Fitted) -> str:
         answer = f"Scored {count(record.rows_scored, 'row')} on {model}: {flagged}, {rejected}."
     if record.fit and record.fit.dominance:
         answer += f" But {dominance_in_words(record.fit.dominance)}"
+    answer += episodes_in_words(record)
     if record.drift:
         return f"{answer} The data drifted, most in {names((move.feature for move in record.moved), 3)}."
     if record.drift is None:
@@ -97,7 +119,7 @@ def dominance_in_words(dominance: Dominance) -> str:
     )
 
 
-def _dominance(fit: FitRecord | None) -> Section | None:
+def dominance_section(fit: FitRecord | None) -> Section | None:
     if not fit or not fit.dominance:
         return None
     dominance = fit.dominance
@@ -143,7 +165,7 @@ def _bounded(key: str, columns: list[str], formats: list[str], rows: Sequence[Se
     return Table(key, columns, formats, rows[:_MOST_ROWS], max(len(rows) - _MOST_ROWS, 0))
 
 
-def _drift(record: RunFile) -> Section | None:
+def drift_section(record: RunFile) -> Section | None:
     if not record.drift:
         return None
     columns, formats = ["feature", "what happened", "shift", "spread", "alarms"], ["", "", "+.3g", ".3g", ","]
@@ -155,6 +177,8 @@ def _drift(record: RunFile) -> Section | None:
     lead = (
         f"Against {against}: shift is in standard deviations, spread is their ratio, and a size of 1 is the threshold."
     )
+    if record.groups:
+        lead += " Each feature is shown for the group in which it moved most."
     return Section("Drift", lead, [Table("drift", columns, formats, rows)])
 
 
@@ -245,7 +269,7 @@ def _control(fitted: Fitted, found: Diagnosis | None) -> Section | None:
     return Section("T² and SPE", lead, blocks, shows_rows=True)
 
 
-def _failed_checks(record: RunFile) -> Section:
+def failed_checks_section(record: RunFile) -> Section:
     if not record.rows_rejected:
         return Section("Failed checks", "Every row passed.")
     lead = f"{count(record.rows_rejected, 'row')} went to rejected/, with the original cells and every reason."
@@ -277,7 +301,7 @@ def _recall(fit: FitRecord | None, fitted: Fitted) -> Section | None:
     return Section("Recall@10", lead, [Table("recall", ["components", "recall", " "], [",", ".1%", ""], rows)])
 
 
-def _columns(record: RunFile) -> Section:
+def columns_section(record: RunFile) -> Section:
     roles = record.columns
     carried = set(roles.carried)
     groups: dict[tuple[str, str], list[str]] = {("analysed", ""): roles.analysed}
@@ -290,7 +314,7 @@ def _columns(record: RunFile) -> Section:
     return Section("Columns", lead, [Table("columns", ["role", "why", "columns"], ["", "", ""], rows)])
 
 
-def _provenance(record: RunFile) -> Section:
+def provenance_section(record: RunFile) -> Section:
     defaults = Settings().record()
     options = [
         [name, names(map(str, value), 20) if isinstance(value, list) else label(str(value), 200)]

@@ -24,7 +24,7 @@ def summary(story: Story, facts: list[tuple[str, str]], *, ascii_only: bool = Fa
     for name, value in [*roles, *facts]:
         grid.add_row(Text(name), Text(value))
     parts.append(grid)
-    for key in ("dominance", "drift", "failed-checks", "variance", "recall"):
+    for key in ("groups", "episodes", "dominance", "drift", "failed-checks", "variance", "recall"):
         if table := story.table(key):
             parts += ["", _table(table, "#" if ascii_only else "█")]
     return Group(*parts)

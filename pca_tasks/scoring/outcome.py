@@ -1,6 +1,6 @@
 """What pass 2 finds in some rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -8,6 +8,8 @@ import pyarrow as pa
 from pca_tasks.core import Array
 from pca_tasks.core.sample import Sample
 from pca_tasks.features.verdict import Rejects
+from pca_tasks.scoring.episodes import Episode
+from pca_tasks.scoring.following import Unsmoothed
 
 TakesBatch = Callable[[pa.RecordBatch], None]
 
@@ -16,10 +18,12 @@ TakesBatch = Callable[[pa.RecordBatch], None]
 class Outcome:
     scored: int = 0
     rejects: Rejects = field(default_factory=Rejects)
-    causes: Array | int = 0  # flagged rows that blame each feature
+    causes: Array | int = 0  # flagged rows that blame each feature; with group_by or time, groups × features
     samples: list[Sample] = field(default_factory=list)
     scores: list[pa.RecordBatch] = field(default_factory=list)
     rejected: list[pa.RecordBatch] = field(default_factory=list)
+    unsmoothed: list[Unsmoothed] = field(default_factory=list)  # with time: for each batch of scores, what it lacks
+    episodes: Sequence[Episode] = ()  # only of a whole run
 
     def __add__(self, later: "Outcome") -> "Outcome":
         return Outcome(
@@ -29,6 +33,7 @@ class Outcome:
             samples=self.samples + later.samples,
             scores=self.scores + later.scores,
             rejected=self.rejected + later.rejected,
+            unsmoothed=self.unsmoothed + later.unsmoothed,
         )
 
     def hand_over(self, on_scores: TakesBatch, on_rejected: TakesBatch) -> "Outcome":
@@ -37,4 +42,4 @@ class Outcome:
             on_scores(batch)
         for batch in self.rejected:
             on_rejected(batch)
-        return replace(self, scores=[], rejected=[])
+        return replace(self, scores=[], rejected=[], unsmoothed=[])

@@ -4,26 +4,31 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 
 from pca_tasks.contract.checker import Checked, Checker
-from pca_tasks.core.drift import Drift, Evidence, assess
 from pca_tasks.core.fitted import Fitted
-from pca_tasks.core.sample import join, sampling_rate
+from pca_tasks.core.sample import Rate, group_rates, sampling_rate
+from pca_tasks.core.smoothing import Alarms
+from pca_tasks.core.stacks import reordered, undoing
 from pca_tasks.engine.plan import Plan
 from pca_tasks.engine.scan import Accumulator, scan, scan_by_unit
 from pca_tasks.errors import PCAError
+from pca_tasks.features.fleet import Fleet, models_by_group
 from pca_tasks.features.verdict import Rejects
+from pca_tasks.scoring.columns import scores_schema, with_surprise
+from pca_tasks.scoring.episodes import EpisodeFinder
+from pca_tasks.scoring.following import Follower, SeriesJudge, Unsmoothed
+from pca_tasks.scoring.group_judge import GroupJudge
 from pca_tasks.scoring.outcome import Outcome, TakesBatch
 from pca_tasks.scoring.rejected import Rejector
-from pca_tasks.scoring.scorer import Scorer
+from pca_tasks.scoring.scorer import GroupScorer, PlainScorer, Scorer
 
 
 @dataclass(frozen=True)
 class Projection:
     plan: Plan
-    fitted: Fitted
+    fitted: Fitted | Fleet
     known_rejects: Rejects | None  # from pass 1, if these are the rows that the model was fitted on
 
     @property
@@ -34,26 +39,63 @@ class Projection:
     def rejector(self) -> Rejector:
         return Rejector(self.plan.roles.rejected_columns)
 
+    @property
+    def needs_order(self) -> bool:
+        """Whether each batch needs those before it, so that it can only be streamed."""
+        return self.plan.layout.time is not None
+
+    @cached_property
+    def models(self) -> dict[int, Fitted]:
+        """For each group of the source that has one. Without keys, all rows are group 0."""
+        return models_by_group(self.fitted, self.plan.groups)
+
     @cached_property
     def scorer(self) -> Scorer:
-        plan, rejector, rate = self.plan, self.rejector, None
+        plan, fitted, rejector, vector_type = self.plan, self.fitted, self.rejector, self._vector_type()
         if self._all_rows_passed:
             rejector = Rejector(())  # so that no column is read for it
-        if not self.is_of_fit:
-            rate = sampling_rate(plan.dataset.rows, len(plan.layout.features))
-        return Scorer(self.fitted, plan.roles.carried, rejector, self._vector_type(), rate)
+        schema = scores_schema(plan.roles.carried, fitted.k, vector_type, plan.layout)
+        shared = (fitted.id, fitted.features, plan.roles.carried, schema, rejector, vector_type, self._sampling_rate())
+        if plan.groups is None:
+            return PlainScorer(*shared, self.models[0])
+        models = self.models
+        if not models and isinstance(fitted, Fleet):  # every group is unseen, so any model will do
+            models = {0: next(iter(fitted.members.values()))}
+        return GroupScorer(*shared, GroupJudge.of(models, len(plan.groups), fitted.k), self._series_judge)
 
     def stream(self, on_scores: TakesBatch, on_rejected: TakesBatch) -> Outcome:
         """Hand over each batch in this process, in order. They have the schemas of `scorer` and `rejector`."""
-        total = Outcome()
+        total, completer = Outcome(), None
+        if self._series_judge is not None:
+            completer = _Completer(self._series_judge, self.scorer.schema, self.plan.layout.placing_names[-1])
         with closing(scan_by_unit(self.plan.job, self.plan.dataset, self._checker, self.scorer)) as done:
-            for unit in done:
-                total += unit.result.hand_over(on_scores, on_rejected)
+            for _, _, outcome in done:
+                if completer is not None:
+                    outcome = replace(outcome, scores=list(map(completer.complete, outcome.scores, outcome.unsmoothed)))
+                total += outcome.hand_over(on_scores, on_rejected)
+        if completer is not None:
+            total = replace(total, episodes=completer.finder.episodes())
         return self._verified(total)
 
     def scan(self, around_scorer: Accumulator[Checked, Outcome]) -> Outcome:
-        """Run an accumulator that wraps `scorer`, and takes its batches on the workers."""
+        """Run an accumulator that wraps `scorer`, and takes its batches on the workers. Not if `needs_order`."""
+        assert not self.needs_order
         return self._verified(scan(self.plan.job, self.plan.dataset, self._checker, around_scorer))
+
+    @cached_property
+    def _series_judge(self) -> SeriesJudge | None:
+        if self.plan.groups is None or not self.needs_order:
+            return None
+        models = {group: model.dynamics for group, model in self.models.items() if model.dynamics is not None}
+        return SeriesJudge(models, len(self.plan.groups))
+
+    def _sampling_rate(self) -> Rate | None:
+        plan, d = self.plan, len(self.fitted.features)
+        if self.is_of_fit:
+            return None
+        if plan.groups is None:
+            return sampling_rate(plan.dataset.rows, d)
+        return group_rates(plan.groups.rows, d)
 
     @property
     def _all_rows_passed(self) -> bool:
@@ -84,17 +126,18 @@ class Projection:
         return outcome
 
 
-def drift_in(projection: Projection, outcome: Outcome) -> Drift | None:
-    """Of the rows of a scoring run. None if none was scored."""
-    if not outcome.samples:
-        return None
-    plan, d = projection.plan, len(projection.fitted.features)
-    evidence = Evidence(
-        sample=join(outcome.samples).rows,
-        rows=outcome.scored,
-        judged=outcome.scored,
-        causes=np.broadcast_to(outcome.causes, d),
-        rejected_gaps=plan.layout.rejected_gaps(outcome.rejects, plan.dataset.rows),
-        compared=np.ones(d, bool),
-    )
-    return assess(projection.fitted, evidence)
+class _Completer:
+    """Adds the surprise to each batch of scores in turn, and notes the episodes."""
+
+    def __init__(self, judge: SeriesJudge, schema: pa.Schema, time: str) -> None:
+        self._schema, self._time = schema, time
+        self._follower = Follower(judge)
+        self.finder = EpisodeFinder(judge.models, judge.groups)
+
+    def complete(self, scores: pa.RecordBatch, batch: Unsmoothed) -> pa.RecordBatch:
+        alarms, times = self._follower.take(batch), scores.column(self._time)
+        if pa.types.is_dictionary(times.type):
+            times = times.dictionary_decode()
+        self.finder.take(batch, alarms, times)
+        back = undoing(batch.order)
+        return with_surprise(scores, Alarms(*(reordered(values, back) for values in alarms)), self._schema)

@@ -15,8 +15,8 @@ from pca_tasks.errors import PCAError
 from pca_tasks.executors.cores import granted_cores
 from pca_tasks.executors.threads import Threads
 from pca_tasks.features.layout import Analysed, Layout
-from pca_tasks.features.roles import match_features
-from pca_tasks.sources.columns import Column
+from pca_tasks.features.roles import match_columns
+from pca_tasks.sources.columns import Column, match_names
 from pca_tasks.sources.splits import Batch, Origin
 from pca_tasks.sources.tables import Frame, as_frame, as_matrix, is_instance, is_table
 from pca_tasks.sources.units import Reading
@@ -46,12 +46,43 @@ class Rows:
         self._checker = Checker(layout)
 
     @classmethod
-    def of_scores(cls, scores: Table, names: Sequence[str]) -> "Rows":
+    def of_scores(cls, scores: Table, names: Sequence[str], *, with_gaps: bool) -> "Rows":
         """Scores as `transform` gives them, or as a run writes them."""
         given = getattr(scores, "column_names", getattr(scores, "columns", ()))
         if "pc" in given and names[0] not in given:
-            return cls(scores, Layout((Analysed("pc", len(names)),)))
-        return cls(scores, Layout(tuple(map(Analysed, names))))
+            return cls(scores, Layout((Analysed("pc", len(names)),), fills_gaps=with_gaps))
+        return cls(scores, Layout(tuple(map(Analysed, names)), fills_gaps=with_gaps))
+
+    def __len__(self) -> int:
+        return self._n
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._checker.layout.dtype
+
+    def all_at_once(self) -> tuple[Array, Array]:
+        """The features of the rows that can be scored, and the positions of those rows."""
+        if not self._n:
+            return np.empty((0, len(self._checker.layout.features))), np.empty(0, int)
+        checked = self._check(0, self._n)
+        if checked.good is None:
+            return checked.x, np.arange(self._n)
+        return checked.x, np.flatnonzero(checked.good)
+
+    def placing(self, layout: Layout) -> tuple[Batch | None, Layout]:
+        """The key and time columns, if any, and the layout as the table spells those. The time may be lacking."""
+        x, frame = self._given, Frame({}, 0, self._n)
+        if isinstance(x, pd.DataFrame):
+            wanted = match_names(layout.placing_names, map(str, x.columns)).values()
+            frame = as_frame(x.loc[:, [str(name) in wanted for name in x.columns]])
+        elif self._frame is not None:
+            frame = self._frame
+        if layout.time and not match_names([layout.time.name], frame.columns):
+            layout = replace(layout, time=None)
+        layout = layout.renamed(match_columns(layout.placing_names, frame.columns, "The table"))
+        if not layout.placing_names or not self._n:
+            return None, layout
+        return Batch.of(frame.batch(layout.placing_names), Origin("the table"), 0), layout
 
     def apply(self, function: Callable[[Array], Array], width: int, dtype: type | None = None) -> Array:
         """n × width: the function's result for the rows that can be scored, NaN for the rest."""
@@ -94,13 +125,13 @@ class Rows:
 
     def _open_table(self, x: Table, layout: Layout) -> tuple[Layout, bool]:
         if isinstance(x, pd.DataFrame):
-            wanted = set(match_features(layout, map(str, x.columns), "The table").values())
+            wanted = set(match_columns(layout.names, map(str, x.columns), "The table").values())
             x = x.loc[:, [str(name) in wanted for name in x.columns]].reset_index(drop=True)
         if not is_table(x):
             raise PCAError(f"Expected a table or a 2-D array, not {type(x).__name__}. For files, use score.")
         self._frame = as_frame(x)
         self._n = self._frame.rows
-        layout = layout.renamed(match_features(layout, self._frame.columns, "The table"))
+        layout = layout.renamed(match_columns(layout.names, self._frame.columns, "The table"))
         first = layout.names[0]
         return layout, layout.float32 and Column(first, [self._frame.schema.field(first).type]).is_float32
 

@@ -1,7 +1,7 @@
 """What a source is opened with: the settings that bear on reading, and the spool for rows that are read once."""
 
 import datetime as dt
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -49,12 +49,14 @@ class Opener:
         cache: FactCache | None,
         output: Location | None,
         until: dt.date | None,
+        group_by: Sequence[str],
     ) -> None:
         self.settings = settings
         self.exclusion = exclusion
         self.cache = cache
         self.output = output  # which no source may overlap
         self.until = until  # the day that a backfill's window ends on
+        self.group_by = group_by  # of the settings, or of the model that scores
         self.notation = Notation(settings.decimal, MissingValues.of(settings.na_values))
         self.threads = Threads(settings.workers or granted_cores())
         self.spool = Spool(settings.spool, in_process=settings.executor == "threads")

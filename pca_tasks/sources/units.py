@@ -9,6 +9,7 @@ from pca_tasks.executors import Executor
 from pca_tasks.sources.splits import BATCH_BYTES, Batch, Piece, size_of
 
 _MIN_UNIT_CELLS, _MAX_UNIT_CELLS = 1_000_000, 16_000_000
+_ROWS_FOR_A_GROUP = 256
 _SHARED_UNIT_CELLS = 4_000_000
 
 
@@ -18,12 +19,16 @@ class Reading:
 
     names: tuple[str, ...]
     width: int  # cells in a row, counting each element of a vector
+    groups: int = 1  # that each have a result of their own for a batch
 
     @property
     def batch_rows(self) -> int:
-        """About a cache's worth, but long enough that a wide batch repays its d × d result."""
+        """About a cache's worth, but long enough that a batch repays its d × d results."""
         by_cache = min(1_200_000 // self.width, 65_536)
-        return max(by_cache, min(8 * self.width, 8_000_000 // self.width), 1)
+        by_results = 8 * self.width
+        if self.groups > 1:
+            by_results = max(by_results, _ROWS_FOR_A_GROUP * self.groups)
+        return max(by_cache, min(by_results, 8_000_000 // self.width), 1)
 
 
 @dataclass(frozen=True)

@@ -35,25 +35,34 @@ def find_files(places: Sequence[Location]) -> tuple[list[File], list[str]]:
     return files, listing.notes()
 
 
-def last_partitions(files: list[File], window: int, until: dt.date | None) -> list[File]:
-    """The files of the last partitions: by the date in their paths, else by Hive keys, else one by one."""
+def last_partitions(files: list[File], window: int, until: dt.date | None, group_by: Sequence[str]) -> list[File]:
+    """The files of the last partitions: by the date in their paths, else by Hive keys, else one by one.
+
+    Dates hold for all groups. Otherwise each group that has its own folders gets its own last partitions.
+    """
     dates = [_ISO_DATE.findall(str(file.location))[-1:] for file in files]
-    keys: list[tuple[str | int, ...]]
     if all(dates) and (len({found[0] for found in dates}) > 1 or len(files) == 1):
-        keys = [tuple(found) for found in dates]
-        last = sorted({key for key in keys if until is None or str(key[0]) <= until.isoformat()})[-window:]
-    else:
-        folders = ["/".join(f"{key}={value}" for key, value in file.partition.items()) for file in files]
-        if len(set(folders)) > 1:
-            paths = folders
-        else:
-            paths = [file.location.path for file in files]
-        keys = [_natural(path) for path in paths]
-        last = sorted(set(keys))[-window:]
-    if not last:
-        raise PCAError(f"The source has no partition on or before {until}.")
-    chosen = set(last)
-    return [file for file, key in zip(files, keys, strict=True) if key in chosen]
+        days = sorted({day for (day,) in dates if until is None or day <= until.isoformat()})[-window:]
+        if not days:
+            raise PCAError(f"The source has no partition on or before {until}.")
+        return [file for file, (day,) in zip(files, dates, strict=True) if days[0] <= day <= days[-1]]
+
+    keys = {name.casefold() for name in group_by}
+    by_group: dict[tuple[str | None, ...], list[File]] = {}
+    for file in files:
+        group = tuple(value for key, value in file.partition.items() if key.casefold() in keys)
+        by_group.setdefault(group, []).append(file)
+    chosen = {file.location.path for own in by_group.values() for file in _last_without_dates(own, window)}
+    return [file for file in files if file.location.path in chosen]
+
+
+def _last_without_dates(files: list[File], window: int) -> list[File]:
+    paths = ["/".join(f"{key}={value}" for key, value in file.partition.items()) for file in files]
+    if len(set(paths)) == 1:
+        paths = [file.location.path for file in files]
+    ranks = [_natural(path) for path in paths]
+    last = set(sorted(set(ranks))[-window:])
+    return [file for file, rank in zip(files, ranks, strict=True) if rank in last]
 
 
 class _Listing:

@@ -9,7 +9,7 @@ from pca_tasks.engine.incremental import results_by_file
 from pca_tasks.publish import scores_file
 from pca_tasks.publish.failures import recording_failure
 from pca_tasks.publish.output import Output, is_dated_ahead, supersedes
-from pca_tasks.publish.part_writer import PartWriter, write_rejected_rows
+from pca_tasks.publish.part_writer import PartWriter, write_in_order, write_rejected_rows
 from pca_tasks.publish.parts import ParquetFile, part_name
 from pca_tasks.publish.run_file import RunFile
 from pca_tasks.publish.sinks.sink import Sink, refuse_as_target
@@ -54,7 +54,10 @@ class RunFolder(Sink):
             outcome = self._write_only_rejected()
         else:
             schema = projection.scorer.schema  # a clash of names is found before any work
-            outcome = projection.scan(PartWriter(projection.scorer, folder))
+            if projection.needs_order:
+                outcome = write_in_order(projection, folder)
+            else:
+                outcome = projection.scan(PartWriter(projection.scorer, folder))
             if not outcome.scored:
                 _write_empty_part(folder / "scores", schema)
         if not outcome.rejects.rows:

@@ -57,7 +57,7 @@ class Files(Source):
         window = self._opener.settings.window
         if not window:
             return listed
-        files = last_partitions(listed, window, self._opener.until)
+        files = last_partitions(listed, window, self._opener.until, self._opener.group_by)
         chosen = {file.location.path for file in files}
         self.outside_window = [file for file in listed if file.location.path not in chosen]
         return files

@@ -1,0 +1,85 @@
+"""Finds a source's groups before its passes, in a look at just the key and time columns."""
+
+import json
+import operator
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from pca_tasks.engine.cache import Entry, digest, read_with_checksum, write_with_checksum
+from pca_tasks.engine.census import Census, RowPlace, Span
+from pca_tasks.engine.incremental import Cacheable, results_by_file
+from pca_tasks.engine.plan import Plan
+from pca_tasks.engine.scan import Unchecked, scan
+from pca_tasks.features.keys import Key
+from pca_tasks.features.layout import Layout
+from pca_tasks.sources.splits import Batch
+
+_LIKELY_GROUPS = 2_000
+
+
+@dataclass(frozen=True)
+class _CensusTaker(Cacheable[Batch, Census]):
+    label = "Finding groups"
+
+    layout: Layout
+
+    @property
+    def groups(self) -> int:
+        if self.layout.keys:
+            return _LIKELY_GROUPS
+        return 1
+
+    def take(self, rows: Batch) -> Census:
+        return Census.of(rows, self.layout)
+
+    def cache_keys(self, plan: Plan) -> Mapping[str, str]:
+        key = digest(["census", repr((self.layout.keys, self.layout.time)), plan.settings.parsing])
+        return {item.name: key for item in plan.dataset.inputs}
+
+    def load(self, entry: Entry) -> Census | None:
+        saved = read_with_checksum(entry.location)
+        if saved is None:
+            return None
+        rows, spans, steps, repeats, first_repeat = json.loads(saved)
+        name = entry.item.name
+        return Census(
+            self.layout,
+            Counter({None if key is None else tuple(key): number for key, number in rows}),
+            {tuple(key): Span(first, last, RowPlace(name, row)) for key, (first, last, (_, row)) in spans},
+            Counter({(tuple(key), exponent): number for (key, exponent), number in steps}),
+            repeats,
+            first_repeat and RowPlace(name, first_repeat[1]),
+        )
+
+    def store(self, entry: Entry, result: Census) -> Census:
+        tables = [list(table.items()) for table in (result.rows, result.spans, result.steps)]
+        write_with_checksum(entry.location, json.dumps([*tables, result.repeats, result.first_repeat]).encode())
+        return result
+
+
+def with_groups(plan: Plan) -> Plan:
+    """The plan as it is, if it has neither keys nor time."""
+    layout, dataset = plan.layout, plan.dataset
+    if not layout.placing_names:
+        return plan
+    taker, unchecked = _CensusTaker(layout), Unchecked(layout.placing_names, plan.checker.as_text)
+    seen: dict[Key | None, int] = {}
+    of_inputs = []
+
+    def noting_keys(of_input: Census) -> Census:
+        of_inputs.append(np.array([seen.setdefault(key, len(seen)) for key in of_input.rows]))
+        return of_input
+
+    if plan.cache is None:
+        census = scan(plan.job, dataset, unchecked, taker)
+    else:
+        census = reduce(operator.add, map(noting_keys, results_by_file(plan, unchecked, taker, dataset.inputs)))
+    census.check_whole(dataset.name)
+    groups = census.groups()
+    numbers = np.array([groups.numbers[key] for key in seen], int)
+    by_name = {item.name: np.sort(numbers[own]) for item, own in zip(dataset.inputs, of_inputs, strict=False)}
+    return replace(plan, groups=replace(groups, of_inputs=by_name))

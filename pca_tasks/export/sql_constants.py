@@ -1,0 +1,93 @@
+"""The numbers of a query. One model's are literals. Those of many come from tables in the query, joined by key."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sqlglot import exp
+
+from pca_tasks.core import Array
+from pca_tasks.features.keys import Key, KeyColumn
+
+_MOST_COLUMNS = 1_000  # of one table: PostgreSQL allows 1,664, and SQLite 2,000
+_TABLE = "pca_models"
+
+
+class Constants:
+    """Ask for every number before `definitions` and `joins`."""
+
+    def __init__(self, keys: Sequence[Key], columns: Sequence[KeyColumn], dialect: str) -> None:
+        self._keys, self._key_columns, self._dialect = keys, columns, dialect
+        self._numbers: dict[bytes, int] = {}
+
+    def of(self, values: Array) -> str:
+        """An expression for a number of which each model has its own."""
+        if (values == values[0]).all():
+            return sql_number(values[0])
+        number = self._numbers.setdefault(values.astype(np.float64).tobytes(), len(self._numbers))
+        return f"{_TABLE}{number // _MOST_COLUMNS}.c{number}"
+
+    @property
+    def conditions(self) -> list[str]:
+        """That a row has a model."""
+        if not self._key_columns:
+            return []
+        return [f"{_TABLE}0.k0 IS NOT NULL"]
+
+    def definitions(self) -> str:
+        """What goes in front of the query."""
+        if not self._key_columns:
+            return ""
+        return "WITH " + ",\n".join(self._definition(table) for table in self._tables()) + "\n"
+
+    def joins(self) -> str:
+        """What goes behind each FROM, whose rows are s."""
+        if not self._key_columns:
+            return ""
+        cells = [self._key_form(position)[0] for position in range(len(self._key_columns))]
+        return "".join(
+            f"\nLEFT JOIN {_TABLE}{table} ON "
+            + " AND ".join(f"{cell} = {_TABLE}{table}.k{position}" for position, cell in enumerate(cells))
+            for table in self._tables()
+        )
+
+    def _tables(self) -> range:
+        return range(max(-(-len(self._numbers) // _MOST_COLUMNS), 1))
+
+    def _definition(self, table: int) -> str:
+        columns = {f"k{position}": self._key_form(position)[1] for position in range(len(self._key_columns))}
+        double = exp.DataType.build("double").sql(self._dialect)
+        for values, number in self._numbers.items():
+            if number // _MOST_COLUMNS == table:
+                first, *rest = map(sql_number, np.frombuffer(values).tolist())
+                columns[f"c{number}"] = [f"CAST({first} AS {double})", *rest]  # or PostgreSQL would keep decimals
+        rows = [list(row) for row in zip(*columns.values(), strict=True)]
+        if self._dialect == "bigquery":
+            rows[0] = [f"{cell} AS {name}" for cell, name in zip(rows[0], columns, strict=True)]
+            structs = ",\n  ".join(f"STRUCT({', '.join(row)})" for row in rows)
+            return f"{_TABLE}{table} AS (SELECT * FROM UNNEST([\n  {structs}\n]))"
+        listed = ",\n  ".join(f"({', '.join(row)})" for row in rows)
+        return f"{_TABLE}{table} ({', '.join(columns)}) AS (SELECT * FROM (VALUES\n  {listed}\n) AS v)"
+
+    def _key_form(self, position: int) -> tuple[str, list[str]]:
+        """A key column's cell as it is compared, and each model's key in the same form."""
+        column, texts = self._key_columns[position], [key[position] for key in self._keys]
+        cell, values = sql_cell(column.name), [column.value(text) for text in texts]
+        numbers = [value for value in values if isinstance(value, int | float) and abs(value) < 2**53]
+        if column.kind == "number" and len(numbers) == len(values):
+            return exp.cast(cell, "double").sql(self._dialect), [sql_number(number) for number in numbers]
+        text = f"TRIM({exp.cast(cell, 'text').sql(self._dialect)})"
+        if column.kind == "boolean":  # SQLite stores 0 and 1
+            text = f"(CASE WHEN LOWER({text}) IN ('true', '1') THEN 'True' WHEN {text} IS NOT NULL THEN 'False' END)"
+        return text, [exp.Literal.string(key).sql(self._dialect) for key in texts]
+
+
+def sql_cell(name: str) -> exp.Column:
+    return exp.Column(this=exp.to_identifier(name, quoted=True), table=exp.to_identifier("s"))
+
+
+def sql_number(value: float) -> str:
+    """With an exponent, so that it is read as a double and not as a decimal."""
+    text = np.format_float_scientific(value, trim="-")
+    if text.startswith("-"):
+        return f"({text})"
+    return text

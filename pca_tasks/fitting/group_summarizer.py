@@ -1,0 +1,90 @@
+"""The accumulator of pass 1, with group_by or time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pca_tasks.contract.arranged import Arranged
+from pca_tasks.contract.checker import Checked
+from pca_tasks.core import Array
+from pca_tasks.core.group_moments import GroupMoments, measure_stack
+from pca_tasks.core.lagged import Lagged
+from pca_tasks.core.sample import group_rates
+from pca_tasks.engine.cache import Entry, digest, read_with_checksum, write_with_checksum
+from pca_tasks.engine.incremental import Cacheable, checking_keys
+from pca_tasks.engine.plan import Plan
+from pca_tasks.features.groups import Groups
+from pca_tasks.fitting.group_summary_file import decode, encode
+from pca_tasks.fitting.summary import Summary
+from pca_tasks.sources.inputs import Input
+
+_SPARE_SAMPLE = 4  # a file stores this many times its share, so that the window can shrink
+_ROOM_FOR_STRETCHES = 2  # neighbours tell less than rows from all over
+
+
+@dataclass(frozen=True)
+class GroupSummarizer(Cacheable[Checked, Summary]):
+    """Takes for each group what `Summarizer` takes for all rows, and with time its lagged moments too."""
+
+    label = "Validating"
+
+    known: Groups
+    rates: Array  # of sampling, 2 × groups: for single rows, and for stretches
+
+    @classmethod
+    def of(cls, plan: Plan) -> "GroupSummarizer":
+        assert plan.groups is not None
+        rows, d = plan.groups.rows, len(plan.layout.features)
+        return cls(plan.groups, np.array([group_rates(rows, d), group_rates(rows, d, share=_ROOM_FOR_STRETCHES)]))
+
+    @property
+    def groups(self) -> int:
+        return len(self.known)
+
+    def take(self, rows: Checked) -> Summary:
+        samples = rows.sample(self.rates[0])
+        _, stacks, x, weights, series = Arranged.of(rows, only_with_weight=True)
+        lagged = moments = None
+        if series is not None:  # first, since measuring overwrites the rows
+            lagged = Lagged.of(series, self.known.longest_steps, self.rates[1])
+        if stacks:
+            moments = GroupMoments.joined([measure_stack(stack, x, weights) for stack in stacks])
+        return Summary(rows.rejects(), moments, samples, lagged)
+
+    def cache_keys(self, plan: Plan) -> Mapping[str, str]:
+        def own(name: str) -> list[object]:
+            groups = self.known.of_inputs[name]
+            return [[self.known.keys[group] for group in groups.tolist()], self.known.longest_steps[groups].tolist()]
+
+        return {name: digest([key, own(name)]) for name, key in checking_keys(plan).items()}
+
+    def for_storing(self, inputs: Sequence[Input]) -> "GroupSummarizer":
+        return replace(self, rates=self._stored_rates)
+
+    def load(self, entry: Entry) -> Summary | None:
+        saved = read_with_checksum(entry.location)
+        if saved is None:
+            return None
+        own = self.known.of_inputs[entry.item.name]
+        summary, rates = decode(saved, own, self.known.longest_steps)
+        if (rates < self.rates[:, own]).any():
+            return None
+        return self._as_needed(summary, entry)
+
+    def store(self, entry: Entry, result: Summary) -> Summary:
+        own = self.known.of_inputs[entry.item.name]
+        if result.lagged is not None:
+            result = replace(result, lagged=result.lagged.settled())
+        write_with_checksum(entry.location, encode(result, own, self._stored_rates[:, own]))
+        return self._as_needed(result, entry)
+
+    @property
+    def _stored_rates(self) -> Array:
+        return np.minimum(_SPARE_SAMPLE * self.rates, 1)
+
+    def _as_needed(self, summary: Summary, entry: Entry) -> Summary:
+        summary = summary.thinned(self.rates[0]).naming_its_input(entry.item.name)
+        if summary.lagged is None:
+            return summary
+        return replace(summary, lagged=summary.lagged.thinned(self.rates[1]))

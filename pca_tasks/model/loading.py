@@ -1,0 +1,35 @@
+"""Finds a saved model or set of models, and reads it."""
+
+from pca_tasks.model.model_set import ModelSet
+from pca_tasks.model.single import Model
+from pca_tasks.publish.documents import read_fields, validated
+from pca_tasks.publish.model_file import ModelFile
+from pca_tasks.publish.model_set_file import ModelSetFile
+from pca_tasks.publish.output import Output
+from pca_tasks.storage.location import Location, NotFound, Place
+
+
+def load_model(path: Place | Location | Model | ModelSet) -> Model | ModelSet:
+    if isinstance(path, Model | ModelSet):
+        return path
+    location = Location.of(path)
+    stat = location.stat()
+    if stat is None:
+        raise NotFound(f"The model {location} does not exist.")
+    if not stat.is_folder:
+        return _read(location)
+    try:
+        return Output(location).read_latest(lambda run: _read(run / "model.json")) or _read(location / "model.json")
+    except NotFound:
+        raise NotFound(f"{location} holds no model yet. Fit one into it first.") from None
+
+
+def _read(location: Location) -> Model | ModelSet:
+    fields = read_fields(ModelFile, location)
+    if isinstance(fields, dict) and "models" in fields:
+        fleet, layout, saved = validated(ModelSetFile, fields, location).opened(location)
+        return ModelSet(fleet, layout, passes_on_k=saved.automatic_k, excluded=saved.excluded, contract=saved.contract)
+    saved = validated(ModelFile, fields, location)
+    layout = saved.as_layout()
+    fitted = saved.as_fitted(layout)
+    return Model(fitted, layout, passes_on_k=saved.automatic_k, excluded=saved.excluded, contract=saved.contract)

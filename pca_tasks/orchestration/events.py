@@ -1,0 +1,70 @@
+"""The events that a run sends, for automations. Each is bounded in size, and names its output."""
+
+from prefect.events import emit_event
+from prefect.logging import get_run_logger
+
+from pca_tasks.errors import quoted, readable_path, shorten, without_secrets
+from pca_tasks.orchestration.artifacts import key, only_warning
+from pca_tasks.pipeline.results import Written
+from pca_tasks.publish.run_file import EpisodeRecord, RunFile
+from pca_tasks.report.episodes import episode_in_words
+
+DRIFT_EVENT, ALARM_EVENT = "pca.drift.detected", "pca.alarm.raised"
+_MOST_GROUPS, _LONGEST_TEXT = 20, 200
+
+
+def announce_drift(record: RunFile, output: object) -> None:
+    if not record.drift:
+        return
+    features = [move.feature for move in record.moved]
+    get_run_logger().warning("The data drifted from the model, most in %s.", quoted(features))
+    _send(DRIFT_EVENT, record, output, {"features": features, "sizes": [move.size for move in record.moved]})
+
+
+def announce_alarms(written: Written, output: object) -> None:
+    """One event for a scoring run that has serious episodes. Those of a fit's own rows are history."""
+    record, alarms = written.record, written.record.alarms
+    if record.fit or alarms is None or not alarms.worst:
+        return
+    get_run_logger().warning("An alarm was raised in %s.", episode_in_words(alarms.worst[0]))
+    report = None
+    if written.run is not None and record.settings["report"]:
+        report = _place(f"{written.path}/report.html")
+    episodes = [_episode(episode) for episode in alarms.worst]
+    facts = {"report": report, "rows_alarmed": alarms.rows, "serious_episodes": alarms.serious, "episodes": episodes}
+    _send(ALARM_EVENT, record, output, episodes[0] | facts)
+
+
+def _episode(episode: EpisodeRecord) -> dict[str, object]:
+    facts = episode.model_dump(include={"start", "end", "rows", "peak"})
+    return {"group": _group(episode.key), **facts, "cause": shorten(episode.cause, _LONGEST_TEXT)}
+
+
+def _group(texts: list[str] | None) -> str | None:
+    if not texts:
+        return None
+    return shorten(" / ".join(texts), _LONGEST_TEXT)
+
+
+def _place(location: object) -> str:
+    return readable_path(without_secrets(str(location)))
+
+
+def _send(event: str, record: RunFile, output: object, payload: dict[str, object]) -> None:
+    with only_warning(f"the event {event}"):
+        resource = {
+            "prefect.resource.id": f"pca.model.{record.model_id}",
+            "prefect.resource.name": key("model"),
+            "pca.run": "refit" if record.fit else "scoring",
+            "pca.output": _place(output),
+        }
+        facts = record.model_dump(
+            include={"run_id", "date", "source", "model_id", "rows_scored", "rows_flagged", "drift_size"}
+        )
+        if record.groups is not None:
+            worst = record.groups.worst[:_MOST_GROUPS]
+            facts["groups"] = [
+                {"group": _group(group.key), "status": group.status, "why": group.why} for group in worst
+            ]
+            facts["groups_needing_a_look"] = record.groups.needing_a_look
+        emit_event(event, resource, payload=facts | payload)

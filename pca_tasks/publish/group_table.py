@@ -1,0 +1,191 @@
+"""How each group fared in a run, as a table and in its record."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import get_args
+
+import numpy as np
+import pyarrow as pa
+
+from pca_tasks.core.drift import Drift
+from pca_tasks.core.fitted import Fitted
+from pca_tasks.engine.refusal import failed_groups
+from pca_tasks.errors import count, quoted
+from pca_tasks.features.fleet import Fleet, silent_groups
+from pca_tasks.features.groups import UNSEEN
+from pca_tasks.features.keys import Key
+from pca_tasks.features.verdict import Failure, Rejects
+from pca_tasks.fitting.result import FitResult
+from pca_tasks.publish.run_file import GroupRecord, GroupsRecord, Status
+from pca_tasks.publish.run_tables import with_keys
+from pca_tasks.scoring.episodes import Episode
+from pca_tasks.scoring.outcome import Outcome
+from pca_tasks.scoring.projection import Projection
+
+_MOST_RECORDED = 50
+_STATUSES = get_args(Status)
+
+
+@dataclass
+class _Group:
+    key: Key | None
+    rows_in: int = 0
+    rows_scored: int = 0
+    rows_flagged: int = 0
+    rejects: Rejects = field(default_factory=Rejects)
+    has_failed: bool = False
+    refusal: Failure | None = None
+    model: Fitted | None = None
+    drift: Drift | None = None
+    episodes: list[Episode] = field(default_factory=list)
+    wild_rows: int = 0
+    angle: float | None = None
+
+    @property
+    def rows_alarmed(self) -> int:
+        return sum(episode.rows for episode in self.episodes)
+
+    @property
+    def drifted_features(self) -> list[str]:
+        if self.drift is None:
+            return []
+        return [move.feature for move in self.drift.moves]
+
+    def verdict(self, *, is_fit: bool) -> tuple[Status, str]:
+        """Its status, and the reason. The alarms of a fit's own rows are history, and need no look."""
+        if not self.rows_in:
+            return "silent", "it has a model, but sent no rows"
+        if self.key is None:
+            return "no key", "these rows were rejected"
+        if self.refusal == UNSEEN:
+            return "unseen", "the model has no such key"
+        if self.refusal is not None:
+            return "not fitted", self.refusal.problem
+        if self.has_failed or self.model is None:
+            failure, rows = self.rejects.failures.most_common(1)[0]
+            return "failed", f"{failure} in {count(rows, 'row')}"
+        worst = max(self.episodes, key=lambda episode: episode.weight, default=None)
+        if worst is not None and worst.is_serious and not is_fit:
+            return "alarm", f"most of all in {self.model.features[worst.cause]!r}"
+        if self.drifted_features:
+            return "drift", f"in {quoted(self.drifted_features, 3)}"
+        if self.wild_rows:
+            return "wild rows", f"its fit is dominated by {count(self.wild_rows, 'row')}"
+        return "ok", ""
+
+    def badness(self, status: Status) -> tuple[int, bool, float]:
+        """Sorts the worst first. Alarms and drift rank together: first with both, then by their share of rows."""
+        if status == "failed":
+            return 0, False, -self.rejects.rows / self.rows_in
+        if status in ("alarm", "drift"):
+            has_both = status == "alarm" and bool(self.drifted_features)
+            return 1, not has_both, -max(self.rows_flagged, self.rows_alarmed) / self.rows_in
+        return _STATUSES.index(status), False, -(self.wild_rows or self.rejects.rows) * (status != "ok")
+
+
+def group_table(
+    projection: Projection, outcome: Outcome, drifts: Mapping[int, Drift], fit: FitResult | None
+) -> tuple[pa.Table, GroupsRecord]:
+    judged = [(group, *group.verdict(is_fit=fit is not None)) for group in _groups(projection, outcome, drifts, fit)]
+    judged.sort(key=lambda item: item[0].badness(item[1]))
+    groups, statuses, whys = zip(*judged, strict=True)
+    layout = projection.plan.layout
+    columns = _counts(groups, has_time=layout.time is not None) | _drift(
+        groups, is_compared=bool(drifts) or fit is None
+    )
+    columns |= {"status": pa.array(statuses), "why": pa.array(whys)} | _models(
+        groups, is_refit=bool(fit and fit.angles)
+    )
+
+    kept = columns["variance_kept"].drop_null().to_pylist()
+    record = GroupsRecord(
+        group_by=[column.name for column in layout.keys],
+        models=len(kept),
+        variance_kept=None,
+        statuses=dict(Counter(statuses)),
+        worst=[_record(*item) for item in judged[:_MOST_RECORDED] if item[1] != "ok"],
+    )
+    if kept:
+        record.variance_kept = min(kept), max(kept)
+    return with_keys(layout.keys, [group.key for group in groups], columns), record
+
+
+def _groups(
+    projection: Projection, outcome: Outcome, drifts: Mapping[int, Drift], fit: FitResult | None
+) -> list[_Group]:
+    plan, fleet = projection.plan, projection.fitted
+    known = plan.groups
+    assert known is not None and isinstance(fleet, Fleet)
+    rejects, has_failed = outcome.rejects.of_groups(len(known)), failed_groups(plan, outcome.rejects).tolist()
+    scored = ((known.rows - rejects.rows) * (outcome.scored > 0)).tolist()
+    flagged = np.broadcast_to(outcome.causes, (len(known), len(fleet.features))).sum(axis=1).tolist()
+    groups = [
+        _Group(
+            key=key,
+            rows_in=rows,
+            rows_scored=scored[number],
+            rows_flagged=flagged[number],
+            rejects=rejects.of(number),
+            has_failed=has_failed[number],
+            refusal=known.refused.get(number),
+            model=projection.models.get(number),
+            drift=drifts.get(number),
+        )
+        for number, (key, rows) in enumerate(zip(known.keys, known.rows.tolist(), strict=True))
+    ]
+    for episode in outcome.episodes:
+        groups[episode.group].episodes.append(episode)
+    if fit is None:
+        return groups + [_Group(key) for key in silent_groups(fleet, known)]
+    for number, group in enumerate(groups):
+        group.wild_rows, group.angle = fit.wild_rows.get(number, 0), fit.angles.get(number)
+    return groups + [_Group(key) for key in fit.silent]
+
+
+def _counts(groups: Sequence[_Group], *, has_time: bool) -> dict[str, pa.Array]:
+    counts = {
+        "rows_in": [group.rows_in for group in groups],
+        "rows_scored": [group.rows_scored for group in groups],
+        "rows_rejected": [group.rejects.rows for group in groups],
+        "rows_flagged": [group.rows_flagged for group in groups],
+    }
+    if has_time:
+        counts["rows_alarmed"] = [group.rows_alarmed for group in groups]
+    return {name: pa.array(values, pa.int64()) for name, values in counts.items()}
+
+
+def _drift(groups: Sequence[_Group], *, is_compared: bool) -> dict[str, pa.Array]:
+    features = [group.drifted_features for group in groups]
+    drift = pa.nulls(len(groups), pa.bool_())
+    if is_compared:
+        drift = pa.array(map(bool, features))
+    return {
+        "drift": drift,
+        "drift_size": pa.array([group.drift and group.drift.size for group in groups], pa.float64()),
+        "drifted_features": pa.array(features, pa.list_(pa.string())),
+    }
+
+
+def _models(groups: Sequence[_Group], *, is_refit: bool) -> dict[str, pa.Array]:
+    models = [group.model for group in groups]
+    columns = {
+        "n_components": pa.array([model and model.k for model in models], pa.int64()),
+        "variance_kept": pa.array([model and model.variance_ratio.sum() for model in models], pa.float64()),
+    }
+    if is_refit:
+        columns["subspace_angle"] = pa.array([group.angle for group in groups], pa.float64())
+    return columns
+
+
+def _record(group: _Group, status: Status, why: str) -> GroupRecord:
+    return GroupRecord(
+        key=None if group.key is None else list(group.key),
+        status=status,
+        why=why,
+        rows_in=group.rows_in,
+        rows_rejected=group.rejects.rows,
+        rows_flagged=group.rows_flagged,
+        rows_alarmed=group.rows_alarmed,
+        drifted_features=group.drifted_features,
+    )
