@@ -26,7 +26,7 @@ def measure(name, side, root):
         else:
             from benchmarks.ours import ours
 
-            work = ours(*arguments, incremental=side == US)
+            work = ours(*arguments, side)
         started = time.perf_counter()
         answer = work()
         seconds = time.perf_counter() - started

@@ -6,16 +6,19 @@ from benchmarks.peers import pandera_schema
 from pca_tasks import fit, run, score
 
 
-def ours(workload, source, out, *, incremental=True):
+def ours(workload, source, out, side):
+    """The side "fresh fit" is a refit that is not incremental, and "without time" drops that option."""
     options = {"n_components": workload.k, "scale": "zscore", **workload.options}
     writing = {"report": False}
     fit([[1, 2], [3, 5], [4, 4]])  # SciPy loads on first use
+    if side == "without time":
+        del options["time"]
     if workload.job in ("frame", "one-row"):
         source = pd.read_parquet(source)
     if workload.job == "ranges":
         options["contract"] = pandera_schema([f"x{j}" for j in range(workload.data.columns)], workload)
     if workload.job == "refit":
-        options["incremental"], writing["scores"] = incremental, False
+        options["incremental"], writing["scores"] = side != "fresh fit", False
         run(sorted(source.iterdir())[:-1], out, **options, **writing)
     model = fit(source, **options) if workload.job in ("score", "one-row") else None
     row = source[:1].copy() if workload.job == "one-row" else None
@@ -28,6 +31,8 @@ def ours(workload, source, out, *, incremental=True):
         done = score(source, model, out, **writing) if model else run(source, out, **options, **writing)
         if options.get("incremental") and done.files_read != 1:
             raise AssertionError(f"the refit read {done.files_read} files")
+        if "group_by" in options:
+            return next(iter(done.model.values())).explained_variance_ratio
         return done.model.explained_variance_ratio
 
     return work

@@ -155,6 +155,46 @@ def prince(workload, source, out):
     return work
 
 
+def pandas_groupby(workload, source, out):
+    """A scikit-learn pipeline for each machine. Like the next, it answers for the first and sets no limits."""
+    import pandas as pd
+    from sklearn.decomposition import PCA
+    from sklearn.preprocessing import StandardScaler
+
+    def work():
+        table = pd.read_parquet(source)
+        scores, ratios = np.empty((len(table), workload.k)), []
+        for _, rows in table.drop(columns=["machine", "time"]).groupby(table.machine):
+            pca = PCA(workload.k)
+            scores[rows.index] = pca.fit_transform(StandardScaler().fit_transform(rows))
+            ratios.append(pca.explained_variance_ratio_)
+        table[["machine", "time"]].join(pd.DataFrame(scores).add_prefix("pc")).to_parquet(out / "scores.parquet")
+        return ratios[0]
+
+    return work
+
+
+def polars_loop(workload, source, out):
+    """Polars splits the table, and NumPy decomposes each machine's covariance."""
+    import polars as pl
+
+    def work():
+        table = pl.read_parquet(source).with_row_index("row")
+        scores, ratios = np.empty((len(table), workload.k)), []
+        for rows in table.partition_by("machine"):
+            x = rows.drop("row", "machine", "time").to_numpy()
+            if not np.isfinite(x).all():
+                raise ValueError("a cell is not finite")
+            z = (x - x.mean(axis=0)) / x.std(axis=0, ddof=1)
+            values, vectors = np.linalg.eigh(z.T @ z)
+            scores[rows["row"].to_numpy()] = z @ vectors[:, : -workload.k - 1 : -1]
+            ratios.append(values[: -workload.k - 1 : -1] / values.sum())
+        table.select("machine", "time").hstack(pl.from_numpy(scores)).write_parquet(out / "scores.parquet")
+        return ratios[0]
+
+    return work
+
+
 PEERS = {
     "usual": usual,
     "usual, in place": partial(usual, inplace=True),
@@ -162,4 +202,6 @@ PEERS = {
     "IncrementalPCA": incremental_pca,
     "dask-ml": dask_ml,
     "prince": prince,
+    "pandas groupby": pandas_groupby,
+    "Polars loop": polars_loop,
 }

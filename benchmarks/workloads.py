@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+MINUTE = np.timedelta64(1, "m")
 USUAL = ("usual", "usual, in place")
 
 
@@ -21,10 +22,13 @@ class Data:
     factors: int = 20
     form: str = "parquet"  # or csv, vector, daily, one-group
     gaps: float = 0
+    groups: int = 0  # machines, whose rows are interleaved and have a time
 
     @property
     def name(self) -> str:
-        return f"{self.rows}x{self.columns}-{self.files}-{self.form}-{self.gaps}"
+        return f"{self.rows}x{self.columns}-{self.files}-{self.form}-{self.gaps}" + f"-{self.groups}" * bool(
+            self.groups
+        )
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Workload:
 
 
 TALL = Data(2_000_000, 100, 8)
+FLEET = Data(4_000_000, 30, 8, 5, groups=1_000)
 WORKLOADS = {
     "tall": Workload(TALL, 10, (*USUAL, "tuned", "IncrementalPCA", "dask-ml", "prince")),
     "vectors": Workload(Data(400_000, 768, 4, 100, "vector"), 64, ("usual", "tuned")),
@@ -52,6 +57,9 @@ WORKLOADS = {
     "refit": Workload(Data(366 * 20_000, 50, 366, form="daily"), 10, ("fresh fit",), "refit"),
     "wide": Workload(Data(2_000, 20_000, 1), 20, ("usual",)),
     "wide-and-tall": Workload(Data(30_000, 20_000, 6, form="vector"), 20, ()),
+    "fleet": Workload(FLEET, 5, ("pandas groupby", "Polars loop"), options={"group_by": "machine"}),
+    "fleet-time": Workload(FLEET, 5, ("without time",), options={"group_by": "machine", "time": "time"}),
+    "time": Workload(replace(FLEET, groups=1), 5, ("without time",), options={"time": "time"}),
     "tall-x10": Workload(replace(TALL, rows=20_000_000, files=80), 10, ()),
 }
 
@@ -77,6 +85,10 @@ def make(data: Data, root: Path) -> Path:
             table = pa.table(
                 {f"x{j}": pa.array(x[:, j], mask=None if absent is None else absent[:, j]) for j in range(data.columns)}
             )
+        if data.groups:
+            minute, machine = np.divmod(number * rows + np.arange(rows), data.groups)
+            table = table.append_column("machine", pa.array([f"m{j:04}" for j in range(data.groups)]).take(machine))
+            table = table.append_column("time", pa.array(np.datetime64("2025-01-01", "us") + minute * MINUTE))
         name = dt.date(2025, 1, 1) + dt.timedelta(number) if data.form == "daily" else f"part-{number:04}"
         if data.form == "csv":
             pyarrow.csv.write_csv(table, partial / f"{name}.csv")

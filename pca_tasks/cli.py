@@ -38,9 +38,29 @@ Flags = Annotated[Settings | None, Parameter(name="*", group=Group("Options", so
 
 
 @app.command(sort_key=0)
-def demo(*, output: Output = "pca-demo", track: Track = True) -> None:
+def demo(
+    *,
+    output: Output = "pca-demo",
+    fleet: Annotated[
+        bool, Parameter(help="Instead: fit made-up pumps, and score a day with a fault.", negative=())
+    ] = False,
+    track: Track = True,
+) -> None:
     """Run the flow on real data: the chemistry of 178 wines."""
-    run([os.path.join(os.path.dirname(__file__), "data", "wine.csv")], output=output, track=track)
+    if not fleet:
+        run([os.path.join(os.path.dirname(__file__), "data", "wine.csv")], output=output, track=track)
+        return
+    from pca_tasks.demo import write_fleet
+    from pca_tasks.storage.location import Location
+
+    folder = Location.of(output) / "fleet"
+    training, today = write_fleet(folder)
+    models, settings = str(folder / "models"), Settings(group_by="pump", time="time", n_components=2)
+    with _running(track=track):
+        fitted = _fit([str(training)], models, settings, None, track=track)
+        scored = _score([str(today)], models, str(folder / "scored"), Settings(), None, track=track)
+    Console().print(Text(fitted.story.headline, style="dim"), "\n")
+    _summarize(scored)
 
 
 @app.command(sort_key=1)
@@ -57,13 +77,7 @@ def run(
     """Fit PCA, and publish the model, the scores and a report."""
     settings = _settings(config, flags)
     with _running(track=track):
-        if track:
-            finished = pca_tasks.pca_flow(source, output, settings=settings, date=date)
-        else:
-            from pca_tasks.engine.job import Job
-            from pca_tasks.pipeline.order import PLAIN, fit_and_publish
-
-            finished = fit_and_publish(PLAIN, source, Job.resolve(settings, output=output, date=date))
+        finished = _fit(source, output, settings, date, track=track)
     _summarize(finished)
 
 
@@ -84,13 +98,7 @@ def score(
         check_scoring_options(flags.model_fields_set)
     settings = _settings(config, flags).for_scoring()
     with _running(track=track):
-        if track:
-            finished = pca_tasks.score_flow(source, model, output, settings=settings, date=date)
-        else:
-            from pca_tasks.engine.job import Job
-            from pca_tasks.pipeline.order import PLAIN, score_and_publish
-
-            finished = score_and_publish(PLAIN, source, model, Job.resolve(settings, output=output, date=date))
+        finished = _score(source, model, output, settings, date, track=track)
     _summarize(finished)
 
 
@@ -185,6 +193,26 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(error)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _fit(source: list[str], output: str, settings: Settings, date: dt.date | None, *, track: bool) -> "Run":
+    if track:
+        return pca_tasks.pca_flow(source, output, settings=settings, date=date)
+    from pca_tasks.engine.job import Job
+    from pca_tasks.pipeline.order import PLAIN, fit_and_publish
+
+    return fit_and_publish(PLAIN, source, Job.resolve(settings, output=output, date=date))
+
+
+def _score(
+    source: list[str], model: str, output: str, settings: Settings, date: dt.date | None, *, track: bool
+) -> "Run":
+    if track:
+        return pca_tasks.score_flow(source, model, output, settings=settings, date=date)
+    from pca_tasks.engine.job import Job
+    from pca_tasks.pipeline.order import PLAIN, score_and_publish
+
+    return score_and_publish(PLAIN, source, model, Job.resolve(settings, output=output, date=date))
 
 
 def _print_document(text: str) -> None:

@@ -19,13 +19,14 @@ class Arranged(NamedTuple):
 
     @classmethod
     def of(cls, rows: Checked, *, only_with_weight: bool) -> "Arranged":
+        """`rows.x` is overwritten."""
         if only_with_weight and rows.weights is not None and not rows.weights.all():
             counted = np.flatnonzero(rows.weights)
             order, stacks = arrange(rows.groups[counted], rows.x.shape[1])
             order = reordered(counted, order)
         else:
             order, stacks = arrange(rows.groups, rows.x.shape[1])
-        x, weights, series = reordered(rows.x, order), None, None
+        x, weights, series = reordered(rows.x, order, overwrite=True), None, None
         if rows.weights is not None:
             weights = reordered(rows.weights, order)
         if rows.layout.time:

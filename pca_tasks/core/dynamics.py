@@ -7,7 +7,6 @@ import numpy as np
 
 from pca_tasks.core import Array
 from pca_tasks.core.moments import Moments
-from pca_tasks.core.scaling import is_constant
 from pca_tasks.core.series import LAGS, Series
 from pca_tasks.core.smoothing import WEIGHT, averaged, capped
 from pca_tasks.core.surprise import Dynamics, Errors, errors_of
@@ -25,10 +24,11 @@ _BRIEF = 5  # rows
 _JUMP_SHARE = 1 / 40  # of the false alarms
 
 
-def fit_dynamics(moments: Moments, sample: Series | None, longest_step: float, alpha: float) -> Dynamics:
-    """From the moments of one group's windows, and its sample of stretches."""
-    d = len(moments.shift) // (LAGS + 1)
-    deviation = np.sqrt(np.where(is_constant(moments), 0, moments.variance).reshape(-1, d).max(axis=0))
+def fit_dynamics(
+    moments: Moments, deviation: Array, sample: Series | None, longest_step: float, alpha: float
+) -> Dynamics:
+    """From the moments of one group's windows, the deviations of its features, and its sample of stretches."""
+    d = len(deviation)
     scale = np.tile(np.where(deviation > 0, deviation, 1), LAGS + 1)
     center = np.nan_to_num(moments.mean)
     scatter = moments.cross / np.outer(scale, scale)
@@ -88,7 +88,8 @@ def _held_out(training: _Training, folds: list[Array], weights: list[Array]) -> 
     """The misfit of each window, under the model of all windows but its fold's."""
     found: list[Errors] = []
     for fold, of_fold in zip(folds, weights, strict=True):
-        found.append(errors_of(fold, [training.without(fold, of_fold)]))
+        others = training.without(fold, of_fold)
+        found.append(errors_of(fold - others.center, [others]))
     d = found[0].whitened.shape[1]
     usual_square = float(np.median(np.concatenate([errors.squares / (d - errors.missing) for errors in found])))
     return np.concatenate([errors.misfits(usual_square) for errors in found])

@@ -1,6 +1,9 @@
 """All that surprise needs from the rows: the moments of their windows, and some stretches of them."""
 
+import operator
 from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -19,7 +22,7 @@ _STRETCH = 4  # of a sample, in longest steps: 32 to 64 usual ones
 class Lagged:
     """Of any stretch of a source. Two merge exactly."""
 
-    moments: Moments | None  # of each group's windows, less those that end in the edges
+    moments: Moments | None  # of each group's windows, less those that end in the edges. Their range is not kept
     edges: list[Series]
     samples: list[Sample]  # the first column of a row is its time
     longest_steps: Array  # for each group
@@ -66,15 +69,46 @@ def _measure_windows(series: Series, longest_steps: Array) -> GroupMoments | Non
     ends = ends[series.depths(longest_steps)[ends] == LAGS]
     if not len(ends):
         return None
-    order, stacks = arrange(series.groups[ends], (LAGS + 1) * series.x.shape[1])
+    width = (LAGS + 1) * series.x.shape[1]
+    order, stacks = arrange(series.groups[ends], width)
     ends = reordered(ends, order)
-    parts = []
-    for stack in stacks:
-        weights: Array | None = series.weights[ends[stack.rows]]
+    has_gaps = np.isnan(np.ones(len(series.x), series.x.dtype) @ series.x).any()
+
+    def measure_part(part: Stack) -> GroupMoments:
+        own = ends[part.rows]
+        weights: Array | None = series.weights[own]
         if np.all(weights == 1):
             weights = None
-        parts.append(measure_stack(Stack(stack.groups, slice(None)), series.windows(ends[stack.rows], LAGS), weights))
-    return GroupMoments.joined(parts)
+        if weights is None and not has_gaps and (runs := series.runs(own, LAGS, len(part.groups))) is not None:
+            return _measure_runs(runs, part.groups)
+        return measure_stack(Stack(part.groups, slice(None)), series.windows(own, LAGS), weights)
+
+    return GroupMoments.joined([reduce(operator.add, map(measure_part, stack.in_parts(width))) for stack in stacks])
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _measure_runs(runs: Array, groups: Array) -> GroupMoments:
+    """The same for unbroken rows, at a third of the cost: the products at one lag differ only by a few end rows."""
+    members, length, d = runs.shape
+    n, places = length - LAGS, range(LAGS + 1)
+    shift = runs[:, :: max(length // 16, 1)].mean(axis=1, dtype=np.float64)
+    y = runs - np.asfortranarray(shift[:, None])
+    at_lag = [y[:, : length - lag].swapaxes(1, 2) @ y[:, lag:] for lag in places]
+    cross = np.empty((members, LAGS + 1, d, LAGS + 1, d))
+    for first, second in combinations_with_replacement(places, 2):
+        lag = second - first
+        spare = np.r_[:first, first + n : length - lag]
+        cross[:, first, :, second] = block = at_lag[lag] - y[:, spare].swapaxes(1, 2) @ y[:, spare + lag]
+        cross[:, second, :, first] = block.swapaxes(1, 2)
+    of_all = np.ones(length) @ y
+    totals = np.hstack([of_all - y[:, :place].sum(axis=1) - y[:, place + n :].sum(axis=1) for place in places])
+    square = cross.reshape(members, (LAGS + 1) * d, -1)
+    square -= np.einsum("si,sj->sij", totals, totals / n)
+    counts, no_range = np.full(members, n), np.zeros_like(totals)
+    shift = np.tile(shift, LAGS + 1)
+    return GroupMoments(
+        counts, counts * 1.0, counts * 1.0, shift, totals / n, no_range, no_range, square, groups=groups
+    )
 
 
 def _stretches(series: Series, longest_steps: Array, rates: Array) -> list[Sample]:

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from pca_tasks.core import Array
+from pca_tasks.core.stacks import along_rows, is_by_column
 
 Number: TypeAlias = Any  # one, or an array with one for each member of a stack
 _SHIFT_ROWS = 64
@@ -123,8 +124,12 @@ def merge(left: Moments | None, right: Moments | None) -> Moments | None:
 
 
 def bounds(x: Array) -> tuple[Array, Array]:
-    """Least and greatest value of each column; NaN where a column has a gap."""
-    return x.min(axis=-2), x.max(axis=-2)
+    """Least and greatest value of each column; NaN where a column has a gap. Also for a stack."""
+    if x.ndim == 2 or not is_by_column(x):
+        return x.min(axis=-2), x.max(axis=-2)
+    members, rows, d = x.shape  # on short columns this way takes half the time
+    columns, starts = x.reshape(-1, d).T, rows * np.arange(members)
+    return np.minimum.reduceat(columns, starts, axis=1).T, np.maximum.reduceat(columns, starts, axis=1).T
 
 
 def for_columns(number: Number) -> Array:
@@ -162,7 +167,7 @@ def measure(
     if len(gappy):
         probe = np.where(np.isnan(probe), np.nan_to_num(low)[..., None, :], probe)
     shift = _column_sums(probed / probed.sum(axis=-1, keepdims=True), probe).astype(x.dtype)
-    y = np.subtract(x, shift[..., None, :], out=x if x.flags.writeable else None)
+    y = np.subtract(x, along_rows(shift, x), out=x if x.flags.writeable else None)
     absent = None
     if len(gappy):
         absent = np.isnan(y)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pca_tasks.core import Array
 
 Rate = float | Array  # of sampling: one, or one for each group
 
-_CELLS_FOR_ALL_GROUPS = 8_000_000
+_CELLS_FOR_ALL_GROUPS = 6_000_000
 _LEAST_GROUP_ROWS = 200
 _GOLDEN = 0x9E3779B97F4A7C15  # 2**64 / φ: its multiples spread evenly and follow no period in the data
 
@@ -91,13 +92,15 @@ def by_group(samples: Sequence[Sample]) -> dict[int, Sample]:
     """The rows of each group that has any."""
     if not samples:
         return {}
-    joined = join(samples)
-    assert joined.groups is not None
-    ordered = joined.take(np.argsort(joined.groups, kind="stable"))
-    counts = np.bincount(joined.groups)
-    ends = np.cumsum(counts).tolist()
-    spans = {group: slice(ends[group] - counts[group], ends[group]) for group in np.flatnonzero(counts).tolist()}
-    return {
-        group: Sample(ordered.rows[span], ordered.weights[span], ordered.priority[span])
-        for group, span in spans.items()
-    }
+    groups = np.concatenate([sample.groups for sample in samples])
+    order = np.argsort(groups.astype(np.min_scalar_type(groups.max())), kind="stable")
+    weights, priority = (np.concatenate([getattr(s, name) for s in samples])[order] for name in ("weights", "priority"))
+    # The rows are large, so they are copied just once.
+    rows, places = np.empty((len(order), samples[0].rows.shape[1]), samples[0].rows.dtype), np.empty_like(order)
+    places[order] = np.arange(len(order))
+    for sample, own in zip(samples, np.split(places, np.cumsum([len(s) for s in samples])), strict=False):
+        rows[own] = sample.rows
+
+    ends = np.cumsum(np.bincount(groups)).tolist()
+    spans = {group: slice(start, end) for group, (start, end) in enumerate(pairwise([0, *ends])) if start < end}
+    return {group: Sample(rows[span], weights[span], priority[span]) for group, span in spans.items()}

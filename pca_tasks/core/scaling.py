@@ -8,6 +8,7 @@ import numpy as np
 
 from pca_tasks.core import Array
 from pca_tasks.core.moments import Moments, for_columns
+from pca_tasks.core.stacks import along_rows
 from pca_tasks.errors import PCAError, quoted
 
 ROUNDING = 4 * np.finfo(np.float64).eps
@@ -50,13 +51,13 @@ class Scaler:
     def apply(self, x: Array, *, overwrite: bool = False) -> Array:
         """z, in the float type of x. A stack takes S × n × d."""
         center = self.center.astype(x.dtype)
-        z = np.subtract(x, center[..., None, :], out=x if overwrite and x.flags.writeable else None)
+        z = np.subtract(x, along_rows(center, x), out=x if overwrite and x.flags.writeable else None)
         if x.dtype == np.float32:
             rounded_away = self.center - center
             if (np.abs(rounded_away) > 1e-7 * np.sqrt(self.spread) * self.scale).any():
-                z -= rounded_away.astype(x.dtype)[..., None, :]
+                z -= along_rows(rounded_away, z)
         if self.method not in ("center", "uncentered"):
-            z *= (1 / self.scale).astype(x.dtype)[..., None, :]
+            z *= along_rows(1 / self.scale, z)
         return z
 
     def fill(self, x: Array, *, overwrite: bool = False) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pca_tasks.core import Array
-from pca_tasks.core.stacks import reordered
+from pca_tasks.core.stacks import along_rows, blocks, reordered
 
 LAGS = 2
 DONE = -1
@@ -67,19 +67,35 @@ class Series:
             depths += unbroken
         return depths
 
-    def windows(self, ends: Array, depth: int) -> Array:
-        """These rows, each behind its lags, the earliest first: len(ends) × (depth + 1)d."""
-        d = self.x.shape[1]
-        by_column = np.empty((depth + 1, d, len(ends)))
-        is_one_run = bool((np.diff(ends) == 1).all())
-        for lag, cells in zip(range(depth, -1, -1), by_column, strict=True):
-            if is_one_run:
-                cells[:] = self.x[ends[0] - lag : ends[-1] + 1 - lag].T
-            elif self.x.flags.f_contiguous and self.x.dtype == cells.dtype:
-                self.x.T.take(ends - lag, axis=1, out=cells, mode="clip")
+    def windows(self, ends: Array, depth: int, centers: Array | None = None) -> Array:
+        """These rows, each behind its lags, the earliest first: len(ends) × (depth + 1)d.
+
+        If the rows are a stack, `centers` has a window to subtract for each member.
+        """
+        d, members = self.x.shape[1], 1
+        if centers is not None:
+            members = len(centers)
+        windows, runs = np.empty((len(ends), (depth + 1) * d), order="F"), self.runs(ends, depth, members)
+        for place in range(depth + 1):
+            columns = slice(place * d, (place + 1) * d)
+            target = blocks(windows[:, columns], members)
+            if runs is None:
+                cells = blocks(reordered(self.x, ends - depth + place), members)
             else:
-                cells[:] = self.x[ends - lag].T
-        return by_column.reshape(-1, len(ends)).T
+                cells = runs[:, place : place + target.shape[1]]
+            if centers is None:
+                target[:] = cells
+            else:
+                np.subtract(cells, along_rows(centers[:, columns], target), out=target)
+        return windows
+
+    def runs(self, ends: Array, depth: int, members: int) -> Array | None:
+        """A view of a stack's rows behind their first lags, S × rows × d; None unless they all lie end to end."""
+        length = len(ends) // members + depth
+        places = ends[0] - depth + np.arange(members * length).reshape(members, length)
+        if not np.array_equal(places[:, depth:], blocks(ends, members)):
+            return None
+        return blocks(self.x[places[0, 0] : ends[-1] + 1], members)
 
 
 def _among_first(groups: Array) -> Array:

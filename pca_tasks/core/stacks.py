@@ -11,12 +11,20 @@ import numpy as np
 
 from pca_tasks.core import Array
 
-_CELLS_AT_ONCE = 1 << 18
+_CELLS_AT_ONCE = 1 << 19
 
 
 class Stack(NamedTuple):
     groups: Array
     rows: slice
+
+    def in_parts(self, width: int) -> Iterator["Stack"]:
+        """Itself, unless it is one group that is too long for the cache. Its rows have `width` cells."""
+        step = self.rows.stop - self.rows.start
+        if len(self.groups) == 1:
+            step = max(_CELLS_AT_ONCE // width, 8 * width)
+        for start in range(self.rows.start, self.rows.stop, step):
+            yield Stack(self.groups, slice(start, min(start + step, self.rows.stop)))
 
 
 class Arrangement(NamedTuple):
@@ -54,13 +62,19 @@ def alike(counts: Array, width: int) -> Iterator[Array]:
             yield from (equal[start : start + most] for start in range(0, len(equal), most))
 
 
-def reordered(rows: Array, order: Array | None) -> Array:
+def reordered(rows: Array, order: Array | None, *, overwrite: bool = False) -> Array:
     """These rows in that order, in the same layout of memory."""
     if order is None:
         return rows
-    if rows.ndim == 2 and rows.flags.f_contiguous:
+    if rows.ndim == 1 or not rows.flags.f_contiguous:
+        return rows.take(order, axis=0, mode="clip")
+    if not (overwrite and rows.flags.writeable and len(order) == len(rows)):
         return rows.T.take(order, axis=1, mode="clip").T
-    return rows.take(order, axis=0, mode="clip")
+    in_cache = np.empty(len(rows), rows.dtype)  # which makes it thrice as fast
+    for column in rows.T:
+        in_cache[:] = column
+        in_cache.take(order, out=column, mode="clip")
+    return rows
 
 
 def undoing(order: Array | None) -> Array | None:
@@ -77,15 +91,26 @@ def blocks(rows: Array, members: int) -> Array:
     return rows.reshape(members, len(rows) // members, *rows.shape[1:])
 
 
+def along_rows(values: Array, x: Array) -> Array:
+    """Each member's vector, to broadcast over its block of x. NumPy is twice as fast where both lie in one order."""
+    values = values[..., None, :].astype(x.dtype, copy=False)
+    if is_by_column(x):
+        return np.asfortranarray(values)
+    return values
+
+
+def is_by_column(rows: Array) -> bool:
+    return rows.strides[-2] < rows.strides[-1]
+
+
 def times(rows: Array, matrices: Array) -> Array:
     """Each member's rows times its own matrix: n × a, and S × a × b, give n × b."""
     matrices = matrices.astype(rows.dtype, copy=False)
-    is_by_column = rows.strides[0] < rows.strides[1]
-    if len(matrices) == 1 and is_by_column:
+    if len(matrices) == 1 and is_by_column(rows):
         return (matrices[0].T @ rows.T).T
     if len(matrices) == 1:
         return rows @ matrices[0]
-    if not is_by_column:
+    if not is_by_column(rows):
         return (blocks(rows, len(matrices)) @ matrices).reshape(len(rows), -1)
     product = np.empty((len(rows), matrices.shape[2]), rows.dtype, order="F")
     by_column = [blocks(array, len(matrices)).swapaxes(1, 2) for array in (rows, product)]

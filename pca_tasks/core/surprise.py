@@ -10,7 +10,7 @@ import numpy as np
 from pca_tasks.core import Array
 from pca_tasks.core.gaps import Gaps
 from pca_tasks.core.series import LAGS, Series
-from pca_tasks.core.stacks import arrange, blocks, for_rows, reordered, times
+from pca_tasks.core.stacks import arrange, for_rows, reordered, times
 
 MAX_TIMED_FEATURES = 1_000
 _ROUNDING = 1e-6  # of a mean square. A signal with no noise would otherwise alarm on its last digits
@@ -33,6 +33,13 @@ class Dynamics:
     @property
     def surprise_limit(self) -> float:
         return self.limit**2
+
+    @cached_property
+    def blame(self) -> Array:
+        """For each number of lags, from a row's whitened errors to each feature's own, given all the others."""
+        d = len(self.center) // (LAGS + 1)
+        own = np.array([self.whitening[at : at + d, at : at + d] for at in range(0, len(self.center), d)])
+        return own / np.sqrt(np.einsum("sij,sij->sj", own, own))[:, None]
 
     @cached_property
     def _precisions(self) -> dict[int, Array]:
@@ -75,9 +82,10 @@ def misfits_of(series: Series, ends: Array, models: Mapping[int, Dynamics], long
         of_depth = np.flatnonzero(depths == depth)
         order, stacks = arrange(series.groups[ends[of_depth]], (depth + 1) * d)
         of_depth = reordered(of_depth, order)
-        for stack in stacks:
+        for stack in (part for whole in stacks for part in whole.in_parts((depth + 1) * d)):
             rows, members = of_depth[stack.rows], [models[group] for group in stack.groups.tolist()]
-            errors = errors_of(series.windows(ends[rows], depth), members)
+            centers = np.array([model.center for model in members])
+            errors = errors_of(series.windows(ends[rows], depth, centers), members)
             usual, limit = np.array([(model.usual, model.limit) for model in members]).T
             found.values[rows] = values = errors.misfits(for_rows(usual**4, len(rows)))
             high = np.flatnonzero(values > for_rows(limit, len(rows)))
@@ -86,9 +94,8 @@ def misfits_of(series: Series, ends: Array, models: Mapping[int, Dynamics], long
 
 
 def errors_of(windows: Array, stack: Sequence[Dynamics]) -> Errors:
-    """The windows are overwritten. Missing cells are integrated out, so a gap is no error and hides none."""
+    """Of centred windows, which are overwritten. Missing cells are integrated out, so a gap is no error."""
     cells, d = windows.shape[1], len(stack[0].center) // (LAGS + 1)
-    blocks(windows, len(stack))[:] -= np.array([model.center[:cells] for model in stack])[:, None]
     whitening = np.array([model.whitening[cells - d : cells, :cells] for model in stack]).swapaxes(1, 2)
     whitened = times(windows, whitening)
     squares = np.einsum("ij,ij->i", whitened, whitened)
@@ -123,11 +130,9 @@ def _best_fill(windows: Array, gaps: Gaps, stack: Sequence[Dynamics]) -> tuple[A
 
 
 def _causes(errors: Errors, stack: Sequence[Dynamics], depth: int, rows: Array) -> Array:
-    d = errors.whitened.shape[1]
-    own = np.array([model.whitening[depth * d : (depth + 1) * d, depth * d : (depth + 1) * d] for model in stack])
-    own /= np.sqrt(np.einsum("sij,sij->sj", own, own))[:, None]
+    blame = np.array([model.blame[depth] for model in stack])
     if len(stack) == 1:
-        given_the_others = errors.whitened[rows] @ own[0]
+        given_the_others = reordered(errors.whitened, rows) @ blame[0]
     else:
-        given_the_others = times(errors.whitened, own)[rows]
-    return np.abs(given_the_others).argmax(axis=1)
+        given_the_others = times(errors.whitened, blame)[rows]
+    return np.abs(given_the_others, out=given_the_others).argmax(axis=1)

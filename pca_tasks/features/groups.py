@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -54,7 +55,7 @@ class Groups:
         """The number of each row's group. Rows whose group can have no model go in the verdict."""
         places, keys = keys_of(batch, layout)
         try:
-            groups = np.array([self.numbers[key] for key in keys]).take(places)
+            groups = np.fromiter(map(self.numbers.__getitem__, keys), np.int64, len(keys)).take(places)
         except KeyError:
             raise PCAError(f"{batch.origin.name} changed during the run. Run again.") from None
         if self.keys[-1] is None:
@@ -80,11 +81,11 @@ def keys_of(batch: Batch, layout: Layout) -> tuple[Array, list[Key | None]]:
         places = pairs.indices.to_numpy()
         keys = [(*keys[first], texts[second]) for first, second in zip(earlier.tolist(), own.tolist(), strict=True)]
 
+    if all(chain.from_iterable(keys)) and len(set(keys)) == len(keys):
+        return places, list(keys)
     merged: dict[Key | None, int] = {}
     moves = [merged.setdefault(key if all(key) else None, len(merged)) for key in keys]
-    if len(merged) < len(keys):
-        places = np.array(moves).take(places)
-    return places, list(merged)
+    return np.array(moves).take(places), list(merged)
 
 
 def check_group_count(groups: int, columns: Sequence[KeyColumn]) -> None:

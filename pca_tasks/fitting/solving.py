@@ -67,7 +67,7 @@ def solve(
     spectrum = _decompose(training, scaler, settings, settings.n_components or inherited_k, times_covariance)
     problem = _Problem(training, scaler, spectrum, previous)
     k, rule = _choose_k(problem, settings, inherited_k)
-    (fitted,) = _complete([problem], k, settings)
+    (fitted,) = _complete([problem], k, settings, Threads(1))
 
     record = FitRecord(solver=training.solver, rule=rule, choices={}, change=None, recall={})
     if spectrum.complete:
@@ -95,14 +95,8 @@ def solve_each(
         spectrum = _decompose(training, own, settings, settings.n_components or inherited_k, None)
         problems.append(_Problem(training, own, spectrum, previous.get(group)))
     k, rule = _largest_k(problems, settings, inherited_k)
-
-    def complete(members: Array) -> list[tuple[int, Fitted]]:
-        return list(zip(members.tolist(), _complete([problems[i] for i in members], k, settings), strict=True))
-
-    stacks = alike(np.array([len(problem.training.sample) for problem in problems]), scaler.mean.shape[1])
-    fitted = dict(chain.from_iterable(threads.map(complete, stacks)))
     record = FitRecord(solver="covariance", rule=rule, choices={}, change=None, recall={})
-    return {group: fitted[member] for member, group in enumerate(fleet.members)}, record
+    return dict(zip(fleet.members, _complete(problems, k, settings, threads), strict=True)), record
 
 
 def _decompose(
@@ -172,16 +166,10 @@ def _choose_k(problem: _Problem, settings: Settings, inherited: int | None) -> t
     return rules[settings.select](), settings.select
 
 
-def _complete(problems: Sequence[_Problem], k: int, settings: Settings) -> list[Fitted]:
-    """For a stack of problems whose samples are equally long."""
+def _complete(problems: Sequence[_Problem], k: int, settings: Settings, threads: Threads) -> list[Fitted]:
     trainings = [problem.training for problem in problems]
     bases, limits, flagged = zip(*(_calibrate(problem, k, settings) for problem in problems), strict=True)
-    baselines = Baseline.of_each(
-        [training.sample.rows for training in trainings],
-        np.array([training.moments.n for training in trainings]),
-        np.array(flagged),
-        np.array([training.rejected_gaps for training in trainings]),
-    )
+    baselines = _baselines(trainings, flagged, threads)
     return [
         Fitted(
             features=training.layout.features,
@@ -194,7 +182,7 @@ def _complete(problems: Sequence[_Problem], k: int, settings: Settings) -> list[
             limits=own_limits,
             alpha=settings.alpha,
             baseline=baseline,
-            dynamics=_dynamics(training, settings.alpha),
+            dynamics=_dynamics(training, scaler, settings.alpha),
         )
         for (training, scaler, spectrum, previous), basis, own_limits, baseline in zip(
             problems, bases, limits, baselines, strict=True
@@ -215,6 +203,22 @@ def _calibrate(problem: _Problem, k: int, settings: Settings) -> tuple[Basis, Li
     return basis, limits, (trial.seen.t2 > limits.t2) | (trial.seen.spe > limits.spe)
 
 
+def _baselines(trainings: Sequence[Training], flagged: Sequence[Array], threads: Threads) -> list[Baseline]:
+    def of_stack(members: Array) -> list[tuple[int, Baseline]]:
+        stack = [trainings[member] for member in members]
+        found = Baseline.of_each(
+            [training.sample.rows for training in stack],
+            np.array([training.moments.n for training in stack]),
+            np.array([flagged[member] for member in members]),
+            np.array([training.rejected_gaps for training in stack]),
+        )
+        return list(zip(members.tolist(), found, strict=True))
+
+    stacks = alike(np.array([len(training.sample) for training in trainings]), len(trainings[0].layout.features))
+    by_member = dict(chain.from_iterable(threads.map(of_stack, stacks)))
+    return [by_member[member] for member in range(len(trainings))]
+
+
 def _oriented(basis: Basis, features: Sequence[str], settings: Settings, previous: Fitted | None) -> Basis:
     if settings.rotation and len(basis.eigenvalues) > 1:
         basis = varimax(basis)
@@ -224,14 +228,14 @@ def _oriented(basis: Basis, features: Sequence[str], settings: Settings, previou
     return basis
 
 
-def _dynamics(training: Training, alpha: float) -> Dynamics | None:
+def _dynamics(training: Training, scaler: Scaler, alpha: float) -> Dynamics | None:
     if training.windows is None:
         return None
     moments, sample, longest_step = training.windows
     series = None
     if sample is not None:
         series = as_series(sample)
-    return fit_dynamics(moments, series, longest_step, alpha)
+    return fit_dynamics(moments, scaler.deviation, series, longest_step, alpha)
 
 
 def _recall(rows: Array, fitted: Fitted, spectrum: Spectrum) -> dict[int, float]:

@@ -16,8 +16,11 @@ Document = TypeVar("Document", bound=BaseModel)
 
 def write_document(fields: Mapping[str, object], location: Location) -> None:
     """With a line for each key."""
-    lines = [b'  "%s": %s' % (key.encode(), to_json(v, fallback=np.ndarray.tolist)) for key, v in fields.items()]
-    location.write(b"{\n%s\n}\n" % b",\n".join(lines), durable=True)
+    parts = []
+    for key, value in fields.items():
+        parts += [b',\n  "%s": ' % key.encode(), to_json(value, fallback=np.ndarray.tolist)]
+    parts[0] = parts[0].replace(b",", b"{", 1)
+    location.write(b"".join([*parts, b"\n}\n"]), durable=True)
 
 
 def load_document(kind: type[Document], location: Location) -> Document:

@@ -5,7 +5,7 @@ Each field is declared once, with the place that it has on a model. Saving and l
 
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import Annotated, Any, Literal, Protocol, Self, TypeVar
@@ -117,6 +117,7 @@ class StoredDynamics(_Placed):
         return self.build(Dynamics, "", whitening=whitening)
 
 
+@lru_cache(maxsize=1)
 def _lower_triangle(side: int) -> Array:
     return np.tri(side, dtype=bool)
 

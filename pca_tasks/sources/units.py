@@ -9,7 +9,7 @@ from pca_tasks.executors import Executor
 from pca_tasks.sources.splits import BATCH_BYTES, Batch, Piece, size_of
 
 _MIN_UNIT_CELLS, _MAX_UNIT_CELLS = 1_000_000, 16_000_000
-_ROWS_FOR_A_GROUP = 256
+_ROWS_FOR_A_GROUP = 170
 _SHARED_UNIT_CELLS = 4_000_000
 
 
