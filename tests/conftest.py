@@ -92,3 +92,25 @@ def small_limits(monkeypatch):
     """Makes 60 columns count as wide."""
     monkeypatch.setattr("pca_tasks.core.solvers.BIG_MATRIX_SIDE", 20)
     monkeypatch.setattr("pca_tasks.core.solvers.MAX_MATRIX_SIDE", 55)
+
+
+@pytest.fixture
+def batches_of(monkeypatch):
+    """Sets the rows of a batch, and makes each file a unit of its own."""
+
+    def set_rows(rows):
+        monkeypatch.setattr("pca_tasks.sources.units.Reading.batch_rows", rows)
+        monkeypatch.setattr("pca_tasks.sources.units._MIN_UNIT_CELLS", 1)
+
+    return set_rows
+
+
+@pytest.fixture(scope="module")
+def on_dask():
+    """The options that send a run to a cluster of two processes."""
+    import distributed
+
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        yield {"executor": "dask", "dask_address": cluster.scheduler_address}

@@ -16,6 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy.signal import lfilter
 
 from pca_tasks.pipeline import order
 from pca_tasks.pipeline.one_by_one import OneByOne
@@ -50,6 +51,23 @@ def matrix(n=200, d=5, *, factors=3, noise=0.3, seed=0):
 
 def frame(n=200, d=5, **how):
     return pd.DataFrame(matrix(n, d, **how), columns=[f"x{j}" for j in range(d)])
+
+
+def fleet(n=200, machines="abc", d=5, *, memory=0.0, seed=0):
+    """A row a minute for each machine, interleaved. Each has a process of its own, and the seed varies the rows."""
+    parts = []
+    for number, machine in enumerate(machines):
+        own, rng = np.random.default_rng(number), np.random.default_rng([seed, number])
+        noise = rng.normal(size=(n + 50, 2)) @ own.normal(size=(2, d)) + 0.3 * rng.normal(size=(n + 50, d))
+        x = pd.DataFrame(lfilter([1], [1, -memory], noise, axis=0)[50:] + 10 * own.normal(size=d)).add_prefix("x")
+        parts.append(x.assign(machine=machine, time=pd.date_range("2027-01-01", periods=n, freq="min", unit="us")))
+    return pd.concat(parts).sort_values("time", kind="stable", ignore_index=True)
+
+
+def in_files(x, folder, parts):
+    for number, rows in enumerate(np.array_split(np.arange(len(x)), parts)):
+        save(x.iloc[rows], f"{folder}/part-{number}.parquet")
+    return folder
 
 
 def vectors(x, name="emb"):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from support import WINE, close, frame, program, save
+from support import WINE, close, fleet, frame, program, save
 
 from pca_tasks import open_run
 from pca_tasks.cli import main
@@ -115,3 +115,20 @@ pca_tasks.score("a.parquet", pca_tasks.run("a.parquet", "out").model, "scored")
 assert not {"prefect", "matplotlib", "sklearn"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_fleet_demo_tells_which_machine_when_and_which_sensor(command):
+    for _ in range(2):
+        code, shown = command("demo", "--fleet", "--no-track")
+        assert code == 0
+        assert "1 group needs a look: pump-06 (alarm)" in " ".join(shown.split())
+        assert "bearing_temp of pump-06, from 2027-01-11 14:20" in " ".join(shown.split())
+    assert command("export", "pca-demo/fleet/models", "--to", "sql")[1].startswith("WITH")
+    code, shown = command("export", "pca-demo/fleet/models", "--to", "onnx")
+    assert code == 1 and "one for each group" in shown
+
+
+def test_group_by_and_time_as_flags(command):
+    source = save(fleet().assign(site="north"), "a.parquet")
+    code, shown = command("run", source, "-o", "out", "--no-track", "--group-by", "site", "machine", "--time", "time")
+    assert code == 0 and "Fitted 3 models" in shown

@@ -36,9 +36,10 @@ def test_help_on_a_public_name_has_an_example_that_runs(name, api):
     shutil.copy(WINE, "wine.csv")
     public = getattr(pca_tasks, name)
     texts = [inspect.getdoc(public)]
-    if name in ("Model", "Run"):
+    if name in ("Model", "ModelSet", "Run"):
         methods = inspect.getmembers(public, lambda member: inspect.isfunction(member) or inspect.ismethod(member))
-        texts += [inspect.getdoc(method) for called, method in methods if not called.startswith("_")]
+        ours = [(called, method) for called, method in methods if method.__module__.startswith("pca_tasks")]
+        texts += [inspect.getdoc(method) for called, method in ours if not called.startswith("_")]
     elif not inspect.isclass(public):
         for part in ["Returns:", "Raises:", *(f"{argument}: " for argument in inspect.signature(public).parameters)]:
             assert part in texts[0]

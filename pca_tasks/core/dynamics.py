@@ -21,7 +21,7 @@ _SLOW = 0.75  # its correlation with the row before
 _FREE_LEVEL = 100  # variances added to the level of a feature that wanders, so that only its changes count
 _MEASURED_RATE = 0.01  # a rarer alarm is reached along a Gaussian tail
 _BRIEF = 5  # rows
-_JUMP_SHARE = 1 / 40  # of the false alarms
+_JUMP_SHARE = 0.1  # of the false alarms
 
 
 def fit_dynamics(

@@ -9,7 +9,7 @@ from pca_tasks.core import Array
 from pca_tasks.core.surprise import Dynamics, Misfits
 
 WEIGHT = 0.08  # of the newest row
-_MOST_JUMPS = 3  # a misfit adds no more than this many jumps, or one wild cell would alarm for a hundred rows
+_MOST_JUMPS = 3  # a misfit leaves no more than this many jumps, or one wild cell would alarm for a hundred rows
 _FADE = -np.log(1 - WEIGHT)  # of the logarithm of a row's weight, with each later row
 _FORGOTTEN = 1_000.0  # beyond the range of any such logarithm
 
@@ -38,6 +38,12 @@ def capped(misfits: Array, usual: Array | float, jump: Array | float) -> Array:
     return np.minimum(misfits, usual + _MOST_JUMPS * (jump - usual))
 
 
+def _at_jumps(level: Array, misfits: Array, usual: Array, jump: Array, limit: Array) -> Array:
+    """A jump is above the limit at once, and counts in full for its own row."""
+    uncapped = level + WEIGHT * (misfits - capped(misfits, usual, jump))
+    return np.maximum(uncapped, usual + np.sqrt((misfits - usual) / (jump - usual)) * (limit - usual))
+
+
 class Smoother:
     """Takes the batches of a run in order, and remembers where each group stands."""
 
@@ -63,8 +69,7 @@ class Smoother:
         level = averaged(capped(misfits.values, usual, jump), before, starts)
         self._level[groups[lasts]] = level[lasts]
         jumps = np.flatnonzero(misfits.values > jump)
-        in_jumps = (misfits.values[jumps] - usual[jumps]) / (jump[jumps] - usual[jumps])
-        level[jumps] = np.maximum(level[jumps], usual[jumps] + np.sqrt(in_jumps) * (limit[jumps] - usual[jumps]))
+        level[jumps] = _at_jumps(*(values[jumps] for values in (level, misfits.values, usual, jump, limit)))
 
         surprise = level * level
         alarm = surprise > limit * limit

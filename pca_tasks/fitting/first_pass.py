@@ -67,6 +67,7 @@ def as_training(plan: Plan, summary: Summary) -> tuple[Plan, Training | FleetTra
         summary, moments = _without_underflow(summary, moments)
 
     if not isinstance(moments, GroupMoments):
+        moments = replace(moments, n=dataset.rows - summary.rejects.rows)  # a batch with no weight has no moments
         training = Training(plan.layout, moments, join(summary.samples), _solver(plan), dataset.rows, summary.rejects)
     elif plan.layout.keys:
         return plan, FleetTraining(trainings(plan, summary, moments), moments, dataset.rows, summary.rejects)

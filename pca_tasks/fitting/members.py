@@ -40,7 +40,9 @@ def trainings(plan: Plan, summary: Summary, moments: GroupMoments) -> dict[int, 
     return {
         group: Training(
             layout=plan.layout,
-            moments=moments.member(member),
+            moments=replace(
+                moments.member(member), n=rows[group] - int(rejects.rows[group])
+            ),  # with those of no weight
             sample=samples[group],
             solver="covariance",
             rows_in=rows[group],

@@ -81,7 +81,8 @@ class ModelBase(ABC):
             PCAError: A score's column is lacking.
 
         Example:
-            >>> model.inverse_transform(model.transform(wines)).shape
+            >>> scores = model.transform(wines).join(wines.cultivar)
+            >>> model.inverse_transform(scores).shape
             (178, 13)
         """
 
@@ -193,7 +194,7 @@ class ModelBase(ABC):
             PCAError: The dialect is unknown, or cannot express one of the model's columns.
 
         Example:
-            >>> model.to_sql("wines", "postgres").startswith("SELECT")
+            >>> "AS pc3" in model.to_sql("wines", "postgres")
             True
         """
         from pca_tasks.export.sql import to_sql

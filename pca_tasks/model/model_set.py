@@ -41,10 +41,10 @@ class ModelSet(ModelBase, Mapping[Any, Model]):
         >>> import pandas as pd
         >>> from pca_tasks import fit
         >>> wines = pd.read_csv("wine.csv")
-        >>> models = fit(wines, group_by="cultivar", n_components=3)
-        >>> [model.n_rows for model in models.values()]
+        >>> model = fit(wines, group_by="cultivar", n_components=3)
+        >>> [own.n_rows for own in model.values()]
         [59, 71, 48]
-        >>> models.transform(wines).shape
+        >>> model.transform(wines).shape
         (178, 3)
     """
 
@@ -77,7 +77,7 @@ class ModelSet(ModelBase, Mapping[Any, Model]):
 
         Example:
             >>> from pca_tasks import Model
-            >>> models.save("cultivars.json")
+            >>> model.save("cultivars.json")
             >>> len(Model.load("cultivars.json"))
             3
         """

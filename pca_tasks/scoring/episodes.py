@@ -17,7 +17,8 @@ from pca_tasks.scoring.following import Unsmoothed
 
 MOST_QUIET_ROWS = 10  # within an episode
 # Chance gives short episodes that barely pass the limit, and seldom one that is as high or as long as this.
-SERIOUS_STRENGTH, SERIOUS_ROWS = 2, 60
+SERIOUS_HEIGHT = 2  # above the usual level, where the limit is 1
+SERIOUS_ROWS = 60
 
 
 class Episode(NamedTuple):
@@ -27,16 +28,13 @@ class Episode(NamedTuple):
     rows: int  # that are alarms
     peak: float  # of the surprise
     cause: int  # the feature that most of those rows blame
-    strength: float  # how far the peak lies above the usual level, where the limit is 1
-
-    @property
-    def is_serious(self) -> bool:
-        return self.strength >= SERIOUS_STRENGTH or self.rows >= SERIOUS_ROWS
+    is_serious: bool
+    size: float  # its rows, times the share by which its peak lies above the usual level
 
     @property
     def weight(self) -> tuple[bool, float]:
         """To rank by."""
-        return self.is_serious, self.rows * self.strength
+        return self.is_serious, self.size
 
 
 @dataclass
@@ -101,6 +99,7 @@ class EpisodeFinder:
 
     def _close(self, group: int) -> Episode:
         found, model = self._open[group], self._models[group]
-        strength = (math.sqrt(found.peak) - model.usual) / (model.limit - model.usual)
+        rows, height = found.causes.total(), math.sqrt(found.peak) - model.usual
+        is_serious = height >= SERIOUS_HEIGHT * (model.limit - model.usual) or rows >= SERIOUS_ROWS
         cause = found.causes.most_common(1)[0][0]
-        return Episode(group, found.start, found.end, found.causes.total(), found.peak, cause, strength)
+        return Episode(group, found.start, found.end, rows, found.peak, cause, is_serious, rows * height / model.usual)

@@ -18,7 +18,7 @@ import sqlglot
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
-from support import HOSTILE_NAMES, close, frame, free_port, matrix, process, vectors, wait_for
+from support import HOSTILE_NAMES, close, fleet, frame, free_port, matrix, process, vectors, wait_for
 
 from pca_tasks import Model, PCAError, fit
 from pca_tasks.export.sql import DIALECTS
@@ -194,3 +194,39 @@ def test_the_transformer_stays_fitted_in_a_pipeline():
     close(pipeline.fit(other, target)[-1].coef_, [2, -1])
     assert list(pipeline[0].transform(other)) == ["pc1", "pc2"]
     close(pipeline[:1].inverse_transform(np.zeros((1, 2))), [model.center])
+
+
+FLEETS = {
+    "hostile keys": ([*HOSTILE_NAMES, "it's", "b\\"], 5, {"n_components": 5}),
+    "numbers": ([0.5, 2.0, 3.0], 5, {"n_components": 3, "missing": "mean", "whiten": True, "rotation": "varimax"}),
+    "booleans": ([True, False], 5, {"n_components": 3, "normalize": True}),
+    "more numbers than one table holds": (["a", "b", "c"], 70, {"n_components": 30}),
+}
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "sqlite", "postgres"])
+@pytest.mark.parametrize("case", FLEETS)
+def test_sql_scores_each_group_by_its_own_model(case, dialect, request):
+    keys, d, options = FLEETS[case]
+    x = fleet(80, keys, d).drop(columns="time").assign(site="north", row=lambda x: x.index * 1.0)
+    is_kept = (x.machine != keys[0]) | (x.index < 3 * len(keys))  # of rank 2
+    models = fit(x[is_kept], group_by=["machine", "site"], features="x*", **options)
+    later = x[:40].copy()
+    later.loc[7, "site"], later.loc[8, "site"], later.loc[9, "site"], later.loc[10, "x1"] = (
+        "new",
+        None,
+        " north",
+        np.nan,
+    )
+    found = query(dialect, later, models.to_sql("my table", dialect, statistics=True), request).sort_values("row")
+    scores = models.transform(later)
+    assert list(found) == [*later, *scores, "pca_t2", "pca_spe"]
+    close(found[list(scores)], scores, 1e-9)
+    close(found[["pca_t2", "pca_spe"]], models.diagnose(later).iloc[:, :2].mask(later.x1.isna(), axis=0), 1e-8)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_the_sql_of_groups_parses(dialect):
+    sql = fit(fleet(machines=HOSTILE_NAMES), group_by="machine").to_sql("rows", dialect, statistics=True)
+    (statement,) = sqlglot.parse(sql, dialect)
+    assert set(HOSTILE_NAMES) <= {literal.name for literal in statement.find_all(sqlglot.exp.Literal)}

@@ -15,7 +15,7 @@ import pytest
 from prefect import flow
 from prefect.settings import PREFECT_RESULTS_PERSIST_BY_DEFAULT, temporary_settings
 from schema_models import Positive
-from support import ROOT, WINE, close, frame, process, program, save, wait_for
+from support import ROOT, WINE, close, fleet, frame, process, program, save, wait_for
 
 import pca_tasks
 from pca_tasks import (
@@ -242,3 +242,33 @@ def test_a_signed_url_works_and_never_reaches_the_server(api, s3, bucket):
     [stored] = api("/flow_runs/filter", flow_runs={"id": {"any_": [str(state.state_details.flow_run_id)]}})
     assert stored["parameters"]["source"].endswith("a.csv#hidden-1")
     assert "dummy" not in str(stored)
+
+
+def test_a_fleet_names_its_groups_in_artifacts_and_events(api):
+    def events(name):
+        found = api("/events/filter", filter={"event": {"name": [name]}})["events"]
+        return [event for event in found if event["resource"].get("pca.output", "").startswith(str(Path.cwd()))]
+
+    machines = [f"m{number:02}" for number in range(60)]
+    training = fleet(300, machines)
+    training.loc[6_000:6_600, "x0"] += 3  # episodes of a fit's own rows raise nothing
+    pca_flow(save(training, "training.parquet"), "models", settings={"group_by": "machine", "time": "time"})
+    x = fleet(100, machines, seed=1).assign(who="hunter2")
+    x.loc[x.index >= 3_000, "x1"] += 5
+    x.loc[x.machine == "m07", "x2"] += 50
+    state = score_flow(save(x, "today.parquet"), "models", "scored", return_state=True)
+
+    (alarm,) = wait_for(lambda: events("pca.alarm.raised"))
+    payload = alarm["payload"]
+    assert (payload["group"], payload["start"], payload["cause"]) == ("m07", "2027-01-01 00:00:00", "x2")
+    assert Path(payload["report"]) == state.result().path / "report.html"
+    assert (len(payload["episodes"]), len(payload["groups"])) == (20, 20)
+    assert payload["groups_needing_a_look"] == (state.result().groups().status != "ok").sum() > 50
+    assert alarm["resource"]["pca.output"] == str(Path("scored").absolute())
+    assert wait_for(lambda: events("pca.drift.detected"))[0]["payload"]["groups"][0]["group"] == "m07"
+
+    sent = {artifact["key"]: artifact for artifact in of_run(api, "artifacts", state.state_details.flow_run_id)}
+    for table in ("groups", "episodes"):
+        assert json.loads(sent[f"pca-score-{table}"]["data"])[0]["group"] == "m07"
+    assert "m07 (alarm)" in sent["pca-score-summary"]["description"]
+    assert "hunter2" not in str([sent, alarm])
