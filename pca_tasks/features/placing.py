@@ -33,8 +33,10 @@ def reasons_in(layout: Layout) -> dict[str, str]:
     return dict.fromkeys(layout.placing_names, TIME) | {column.name: KEY for column in layout.keys}
 
 
-def key_column(column: Column, dataset: Dataset) -> KeyColumn:
+def key_column(column: Column, dataset: Dataset, *, is_declared_text: bool) -> KeyColumn:
     """Fractions in a text file stay as written: 1.1 and 1.10 may be two machines. But 1.0 is how pandas saves 1."""
+    if column.untyped and is_declared_text:
+        return KeyColumn(column.name, "text")
     has_floats = column.untyped and any(map(pa.types.is_floating, column.types))
     if has_floats and not are_whole(floats_of(dataset.head([column.name]), column.name)):
         return KeyColumn(column.name, "text")

@@ -89,7 +89,8 @@ def fit_roles(
     analysed = tuple(
         Analysed(name, levels=()) if name in categorical else _as_feature(columns[name], dataset) for name in chosen
     )
-    keys = tuple(key_column(columns[name], dataset) for name, role in placing.items() if role == KEY)
+    key_names = [name for name, role in placing.items() if role == KEY]
+    keys = tuple(key_column(columns[name], dataset, is_declared_text=name in as_text) for name in key_names)
     time = next((time_column(columns[name], dataset) for name, role in placing.items() if role == TIME), None)
     layout = _with_gaps_as(settings, Layout(analysed, transforms_of(settings), keys=keys, time=time))
     if settings.features is None:

@@ -40,6 +40,7 @@ def parse_times(text: pa.Array) -> pa.Array:
     """ISO 8601 text as timestamps, null where it is anything else. They are in UTC if any has an offset."""
     encoded = pc.dictionary_encode(text.cast(pa.large_string()))  # a fleet shares its times
     distinct = pc.utf8_trim_whitespace(encoded.dictionary)
+    distinct = pc.replace_substring(distinct, "/", "-")  # with the year first, slashes have one meaning too
     is_iso = mask(pc.match_substring_regex(distinct, _ISO_DAY))  # pandas would also read "now"
     has_zone = mask(pc.match_substring_regex(distinct, _ZONE))
     times = np.full(len(distinct), np.datetime64("NaT", "us"))

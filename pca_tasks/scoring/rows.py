@@ -1,7 +1,7 @@
 """Rows that a caller hands to a model in memory, and the answer in the caller's own kind of table."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -60,14 +60,15 @@ class Rows:
     def dtype(self) -> np.dtype:
         return self._checker.layout.dtype
 
-    def all_at_once(self) -> tuple[Array, Array]:
-        """The features of the rows that can be scored, and the positions of those rows."""
-        if not self._n:
-            return np.empty((0, len(self._checker.layout.features))), np.empty(0, int)
-        checked = self._check(0, self._n)
-        if checked.good is None:
-            return checked.x, np.arange(self._n)
-        return checked.x, np.flatnonzero(checked.good)
+    def in_batches(self, groups: int) -> Iterator[tuple[Array, Array]]:
+        """In order: the features of rows that can be scored, and the positions of those rows."""
+        step = Reading((), len(self._checker.layout.features), groups).batch_rows
+        for start in range(0, self._n, step):
+            checked = self._check(start, step)
+            if checked.good is None:
+                yield checked.x, start + np.arange(len(checked.x))
+            else:
+                yield checked.x, start + np.flatnonzero(checked.good)
 
     def placing(self, layout: Layout) -> tuple[Batch | None, Layout]:
         """The key and time columns, if any, and the layout as the table spells those. The time may be lacking."""

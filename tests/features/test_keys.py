@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
+from pandera.pandas import Column, DataFrameSchema
 from support import close, fleet, save
 
 from pca_tasks import Model, PCAError, fit, run, score
@@ -42,6 +43,12 @@ def test_a_csv_keeps_apart_keys_that_are_equal_as_numbers(kind):
     fleet(40, KEYS[kind]).to_csv("a.csv", index=False)
     done = run("a.csv", "out", group_by="machine")
     assert list(done.model) == sorted(done.scores().machine.unique()) == sorted(KEYS[kind])
+
+
+def test_a_contract_can_say_that_digits_are_text():
+    fleet(40, [2, 10]).to_csv("a.csv", index=False)
+    done = run("a.csv", "out", group_by="machine", contract=DataFrameSchema({"machine": Column(str)}))
+    assert list(done.model) == sorted(done.scores().machine.unique()) == ["10", "2"]
 
 
 def test_whole_keys_that_a_gap_made_floats():

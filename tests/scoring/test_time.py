@@ -83,6 +83,7 @@ def test_rows_that_all_lie_far_apart_are_still_judged(models):
 FORMS = {
     "iso": lambda t: t.dt.strftime("%Y-%m-%dT%H:%M:%S"),
     "space": lambda t: t.dt.strftime(" %Y-%m-%d %H:%M"),
+    "slashes": lambda t: t.dt.strftime("%Y/%m/%d %H:%M:%S"),
     "zulu": lambda t: t.dt.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
     "summer time ends": lambda t: (
         (t - pd.Timedelta(days=62)).dt.tz_localize("UTC").dt.tz_convert("Europe/Oslo").astype(str)
