@@ -57,7 +57,8 @@ def tennessee_eastman(data):
         figures(values[0], {fault: values[fault][ONSET:] for fault in FAULTS}, limit)
         for values, limit in [(surprise, model.limits.surprise), (distance, 1)]
     ]
-    return {what: [side[what] for side in both] for what in both[0]}
+    # With their own limits, T² and SPE are among the figures of benchmarks.alarms.
+    return {what: [both[0][what], None if "own limit" in what else both[1][what]] for what in both[0]}
 
 
 def over_limits(rows, t2, spe):
@@ -97,6 +98,8 @@ def made_up():
 
 
 def shown(what, figure):
+    if figure is None:
+        return ""
     if what.startswith("rows until"):
         return f"{figure:.1f}"
     if what in ("F1", "mean average precision"):

@@ -62,7 +62,7 @@ class _Group:
             return "unseen", "the model has no such key"
         if self.refusal is not None:
             return "not fitted", self.refusal.problem
-        if self.has_failed or self.model is None:
+        if self.has_failed or self.model is None or self.rejects.rows == self.rows_in:
             failure, rows = self.rejects.failures.most_common(1)[0]
             return "failed", f"{failure} in {count(rows, 'row')}"
         worst = max(self.episodes, key=lambda episode: episode.weight, default=None)

@@ -98,10 +98,11 @@ def test_a_few_stray_keys_do_not_outvote_the_real_groups():
     assert list(fit(x, group_by="machine")) == ["a", "b"]
 
 
-def test_dropped_rows_fail_no_group():
+def test_dropped_rows_fail_no_group_unless_they_are_all_it_sent():
     x = fleet()
     x.loc[(x.machine == "a") & (x.index < 90), "x0"] = np.nan
     assert set(run(x, "out", group_by="machine", missing="drop").groups().status) == {"ok"}
+    assert statuses(score(x.assign(x1=x.x1.mask(x.machine == "b")), "out", "scored"))[0] == ["b", "failed"]
 
 
 def test_drift_that_fails_a_run_names_its_groups():

@@ -1,5 +1,6 @@
 """What was stored in each format version opens whole. The fixtures are never written again."""
 
+import contextlib
 import datetime as dt
 import json
 
@@ -7,25 +8,32 @@ import fsspec
 import jsonschema
 import pandas as pd
 import pytest
-from support import ROOT, close, frame, same_fit
+from support import ROOT, close, fleet, frame, same_fit
 
 from pca_tasks import Model, open_run, run, score
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
 FORMAT_2 = ROOT / "tests" / "fixtures" / "format-2"
+FORMAT_3 = ROOT / "tests" / "fixtures" / "format-3"
 OPTIONS = {"missing": "mean", "categorical": "kind", "weights": "w", "max_rejected": 0.1, "n_components": 3}
 OPTIONS |= {"rotation": "varimax", "whiten": True, "incremental": True, "scores": False, "report": False}
 
 
-@pytest.fixture
-def stored():
+@contextlib.contextmanager
+def as_stored(fixture):
     """The fixture in a file system where its files can have the paths and times that they had."""
     memory = fsspec.filesystem("memory")
-    memory.put(f"{FORMAT_1}/", "/format-1", recursive=True)
-    for path in memory.find("/format-1"):
+    memory.put(f"{fixture}/", f"/{fixture.name}", recursive=True)
+    for path in memory.find(f"/{fixture.name}"):
         memory.store[path].created = dt.datetime(2027, 1, 1, tzinfo=dt.UTC)
-    yield "memory:///format-1"
-    memory.rm("/format-1", recursive=True)
+    yield f"memory:///{fixture.name}"
+    memory.rm(f"/{fixture.name}", recursive=True)
+
+
+@pytest.fixture
+def stored():
+    with as_stored(FORMAT_1) as place:
+        yield place
 
 
 def test_a_run_folder_and_its_model_open_and_score_as_they_did():
@@ -69,11 +77,39 @@ def test_stored_moments_are_reused(stored):
     close(list(done.model.limits.values()), list(afresh.model.limits.values()))
 
 
-@pytest.mark.parametrize("name", ["model", "run"])
-def test_files_follow_their_json_schemas(name):
-    schema = json.loads((ROOT / "schemas" / f"{name}.schema.json").read_text("utf-8"))
+def test_format_3_opens_and_scores_as_it_did():
+    fitted, scored = open_run(FORMAT_3 / "out"), open_run(FORMAT_3 / "scored")
+    assert (list(fitted.model), fitted.groups().status.tolist()) == (["a", "b"], ["not fitted", "ok", "ok"])
+    again = score(FORMAT_3 / "later.csv", FORMAT_3 / "out", "scored", max_rejected=0.1)
+    for table in ("scores", "groups", "episodes"):
+        pd.testing.assert_frame_equal(getattr(again, table)(), getattr(scored, table)(), atol=1e-10)
+    assert "b (alarm)" in scored.html()
+    rows, scores = pd.read_csv(FORMAT_3 / "later.csv").query("machine == 'a'"), scored.scores().query("machine == 'a'")
+    close(Model.load(FORMAT_3 / "one.json").diagnose(rows).pca_surprise, scores.pca_surprise)
+
+
+def test_stored_moments_of_groups_are_reused():
+    options = {"group_by": "machine", "time": "time", "missing": "mean", "max_rejected": 0.1, "n_components": 2}
+    with as_stored(FORMAT_3) as place:
+        done = run(f"{place}/in", f"{place}/out", incremental=True, scores=False, report=False, **options)
+        assert (done.files_read, len(done.rejected())) == (0, 2)
+    for key, model in open_run(FORMAT_3 / "out").model.items():
+        same_fit(done.model[key], model)
+        close(list(done.model[key].limits.values()), list(model.limits.values()), 1e-8)
+
+
+def test_files_follow_their_json_schemas():
     run(frame(), "out")
-    for done in (run(frame() + 5, "out"), open_run(FORMAT_2 / "out")):
-        document = json.loads((done.path / f"{name}.json").read_text("utf-8"))
-        jsonschema.validate(document, schema)
-        assert document.keys() <= schema["properties"].keys()
+    plain = [run(frame() + 5, "out").path, open_run(FORMAT_2 / "out").path]
+    grouped = [run(fleet(), "fleet", group_by="machine", time="time").path, open_run(FORMAT_3 / "scored").path]
+    files = {
+        "model": [*(folder / "model.json" for folder in plain), FORMAT_3 / "one.json"],
+        "model-set": [folder / "model.json" for folder in grouped],
+        "run": [folder / "run.json" for folder in plain + grouped],
+    }
+    for name, paths in files.items():
+        schema = json.loads((ROOT / "schemas" / f"{name}.schema.json").read_text("utf-8"))
+        for path in paths:
+            document = json.loads(path.read_text("utf-8"))
+            jsonschema.validate(document, schema)
+            assert document.keys() <= schema["properties"].keys()
