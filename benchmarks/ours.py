@@ -10,7 +10,7 @@ def ours(workload, source, out, side):
     """The side "fresh fit" is a refit that is not incremental, and "without time" drops that option."""
     options = {"n_components": workload.k, "scale": "zscore", **workload.options}
     writing = {"report": False}
-    fit([[1, 2], [3, 5], [4, 4]])  # SciPy loads on first use
+    fit([[t, t % 3, t % 5] for t in range(20)], time="x0")  # SciPy loads on first use
     if side == "without time":
         del options["time"]
     if workload.job in ("frame", "one-row"):

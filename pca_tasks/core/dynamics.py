@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pca_tasks.core import Array
+from pca_tasks.core.fading import WEIGHT
 from pca_tasks.core.moments import Moments
 from pca_tasks.core.series import LAGS, Series
-from pca_tasks.core.smoothing import WEIGHT, averaged, capped
+from pca_tasks.core.smoothing import averaged, capped
 from pca_tasks.core.surprise import Dynamics, Errors, errors_of
 from pca_tasks.core.tails import fence, quantile
 

@@ -36,7 +36,7 @@ class GroupMoments(Moments):
                     joined[name][places] = array
         return cls(**joined, groups=ascending)
 
-    def some(self, members: Array) -> "GroupMoments":
+    def some(self, members: Array | slice) -> "GroupMoments":
         """By position, or by a mask."""
         return GroupMoments(**self._at(members), groups=self.groups[members])
 
@@ -55,7 +55,7 @@ class GroupMoments(Moments):
         )
         return GroupMoments.joined([only_mine, self.some(mine) + other.some(theirs), only_theirs])
 
-    def _at(self, index: Array | int) -> dict[str, Array]:
+    def _at(self, index: Array | slice | int) -> dict[str, Array]:
         return {name: array[index] for name in FIELDS if (array := getattr(self, name)) is not None}
 
 

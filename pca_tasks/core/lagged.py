@@ -1,20 +1,24 @@
 """All that surprise needs from the rows: the moments of their windows, and some stretches of them."""
 
 import operator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 
 from pca_tasks.core import Array
 from pca_tasks.core.group_moments import GroupMoments, measure_stack
-from pca_tasks.core.moments import Moments, merge
 from pca_tasks.core.sample import Sample, choose
 from pca_tasks.core.series import LAGS, Series
 from pca_tasks.core.stacks import Stack, arrange, reordered
 
+# Groups with neighbouring numbers share a shelf. One stack of all would be too large for the allocator to reuse.
+Shelves = dict[int, GroupMoments]
+_SHELF_CELLS = 1 << 20
 _MOST_WAITING = 32  # batches of edges. To measure them costs a merge of all groups, however few they are
+_SMALL_PRODUCT = 1 << 19  # multiplications
 _STRETCH = 4  # of a sample, in longest steps: 32 to 64 usual ones
 
 
@@ -22,7 +26,7 @@ _STRETCH = 4  # of a sample, in longest steps: 32 to 64 usual ones
 class Lagged:
     """Of any stretch of a source. Two merge exactly."""
 
-    moments: Moments | None  # of each group's windows, less those that end in the edges. Their range is not kept
+    shelves: Shelves  # the moments of each group's windows, less those that end in the edges. Their range is not kept
     edges: list[Series]
     samples: list[Sample]  # the first column of a row is its time
     longest_steps: Array  # for each group
@@ -33,8 +37,8 @@ class Lagged:
         return cls(_measure_windows(series, longest_steps), [series.edges()], samples, longest_steps)
 
     def __add__(self, later: "Lagged") -> "Lagged":
-        moments = merge(self.moments, later.moments)
-        both = Lagged(moments, self.edges + later.edges, self.samples + later.samples, self.longest_steps)
+        shelves = _merged(self.shelves, later.shelves)
+        both = Lagged(shelves, self.edges + later.edges, self.samples + later.samples, self.longest_steps)
         if len(both.edges) > _MOST_WAITING:
             return both.settled()
         return both
@@ -44,19 +48,18 @@ class Lagged:
         if len(self.edges) < 2:
             return self
         series = Series.joined(self.edges)
-        moments = merge(self.moments, _measure_windows(series, self.longest_steps))
-        return replace(self, moments=moments, edges=[series.edges()])
+        shelves = _merged(self.shelves, _measure_windows(series, self.longest_steps))
+        return replace(self, shelves=shelves, edges=[series.edges()])
 
     def thinned(self, rates: Array) -> "Lagged":
         return replace(self, samples=[sample.below(rates) for sample in self.samples])
 
     def take(self, columns: Array, d: int) -> "Lagged":
         """For some of the d features. It must be settled, and can merge no more."""
-        moments = self.moments
-        if moments is not None:
-            moments = moments.take(np.concatenate([columns + lag * d for lag in range(LAGS + 1)]))
+        cells = np.concatenate([columns + lag * d for lag in range(LAGS + 1)])
+        shelves = {shelf: moments.take(cells) for shelf, moments in self.shelves.items()}
         samples = [replace(sample, rows=sample.rows[:, [0, *(columns + 1)]]) for sample in self.samples]
-        return replace(self, moments=moments, edges=[], samples=samples)
+        return replace(self, shelves=shelves, edges=[], samples=samples)
 
 
 def as_series(sample: Sample) -> Series:
@@ -64,11 +67,26 @@ def as_series(sample: Sample) -> Series:
     return Series.of(np.zeros(len(sample), int), sample.rows[:, 0], sample.rows[:, 1:], sample.weights)
 
 
-def _measure_windows(series: Series, longest_steps: Array) -> GroupMoments | None:
+def shelved(parts: Iterable[GroupMoments]) -> Shelves:
+    """From the moments of different groups, ascending within each part."""
+    by_shelf: dict[int, list[GroupMoments]] = {}
+    for part in parts:
+        shelves = part.groups // max(_SHELF_CELLS // part.cross[0].size, 1)
+        starts = np.flatnonzero(np.diff(shelves, prepend=-1)).tolist()
+        for start, end in pairwise([*starts, len(shelves)]):
+            by_shelf.setdefault(int(shelves[start]), []).append(part.some(slice(start, end)))
+    return {shelf: GroupMoments.joined(own) for shelf, own in by_shelf.items()}
+
+
+def _merged(earlier: Shelves, later: Shelves) -> Shelves:
+    return earlier | later | {shelf: earlier[shelf] + later[shelf] for shelf in earlier.keys() & later.keys()}
+
+
+def _measure_windows(series: Series, longest_steps: Array) -> Shelves:
     ends = series.ready()
     ends = ends[series.depths(longest_steps)[ends] == LAGS]
     if not len(ends):
-        return None
+        return {}
     width = (LAGS + 1) * series.x.shape[1]
     order, stacks = arrange(series.groups[ends], width)
     ends = reordered(ends, order)
@@ -83,7 +101,8 @@ def _measure_windows(series: Series, longest_steps: Array) -> GroupMoments | Non
             return _measure_runs(runs, part.groups)
         return measure_stack(Stack(part.groups, slice(None)), series.windows(own, LAGS), weights)
 
-    return GroupMoments.joined([reduce(operator.add, map(measure_part, stack.in_parts(width))) for stack in stacks])
+    d = series.x.shape[1]
+    return shelved(reduce(operator.add, map(measure_part, stack.in_parts(d))) for stack in stacks)
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -93,7 +112,7 @@ def _measure_runs(runs: Array, groups: Array) -> GroupMoments:
     n, places = length - LAGS, range(LAGS + 1)
     shift = runs[:, :: max(length // 16, 1)].mean(axis=1, dtype=np.float64)
     y = runs - np.asfortranarray(shift[:, None])
-    at_lag = [y[:, : length - lag].swapaxes(1, 2) @ y[:, lag:] for lag in places]
+    at_lag = [_products(y[:, : length - lag], y[:, lag:]) for lag in places]
     cross = np.empty((members, LAGS + 1, d, LAGS + 1, d))
     for first, second in combinations_with_replacement(places, 2):
         lag = second - first
@@ -109,6 +128,18 @@ def _measure_runs(runs: Array, groups: Array) -> GroupMoments:
     return GroupMoments(
         counts, counts * 1.0, counts * 1.0, shift, totals / n, no_range, no_range, square, groups=groups
     )
+
+
+def _products(earlier: Array, later: Array) -> Array:
+    """earlierᵀ · later for each member. BLAS has a quicker way with small matrices, so long ones go in pieces."""
+    members, length, d = earlier.shape
+    step = max(_SMALL_PRODUCT // (d * d), 8 * d)
+    whole = length - length % step
+    products = earlier[:, whole:].swapaxes(1, 2) @ later[:, whole:]
+    if whole:
+        earlier, later = (rows[:, :whole].reshape(members, -1, step, d) for rows in (earlier, later))
+        products += (earlier.swapaxes(2, 3) @ later).sum(axis=1)
+    return products
 
 
 def _stretches(series: Series, longest_steps: Array, rates: Array) -> list[Sample]:

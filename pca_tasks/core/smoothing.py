@@ -6,12 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pca_tasks.core import Array
+from pca_tasks.core.fading import FADE, WEIGHT, heaviest_so_far
 from pca_tasks.core.surprise import Dynamics, Misfits
 
-WEIGHT = 0.08  # of the newest row
 _MOST_JUMPS = 3  # a misfit leaves no more than this many jumps, or one wild cell would alarm for a hundred rows
-_FADE = -np.log(1 - WEIGHT)  # of the logarithm of a row's weight, with each later row
-_FORGOTTEN = 1_000.0  # beyond the range of any such logarithm
 
 
 class Alarms(NamedTuple):
@@ -63,7 +61,12 @@ class Smoother:
         starts = np.flatnonzero(is_start)
         lasts = np.append(starts[1:], len(groups)) - 1
         goes_on = ~misfits.restarts[starts]
-        usual, jump, limit = self._usual[groups], self._jump[groups], self._limit[groups]
+        of_rows = groups
+        if groups[0] == groups[-1]:  # one group
+            of_rows = groups[:1]
+        usual, jump, limit = (
+            np.broadcast_to(own[of_rows], len(groups)) for own in (self._usual, self._jump, self._limit)
+        )
 
         before = np.where(goes_on, self._level[groups[starts]], usual[starts])
         level = averaged(capped(misfits.values, usual, jump), before, starts)
@@ -83,15 +86,13 @@ class Smoother:
     def _blame(self, rows: Array, groups: Array, misfits: Misfits, is_start: Array) -> Array:
         """The cause of the row whose excess weighs most by now. A quiet row within an alarm has only noise to blame."""
         with np.errstate(divide="ignore"):
-            weights = np.log(np.maximum(misfits.values - self._limit[groups], 0))
+            weights = np.log(np.where(misfits.causes >= 0, misfits.values - self._limit[groups], 0))
         causes = misfits.causes.copy()
-        inherits = is_start & ~misfits.restarts & (self._heaviest[groups] - _FADE > weights)
-        weights[inherits], causes[inherits] = self._heaviest[groups[inherits]] - _FADE, self._cause[groups[inherits]]
+        inherits = is_start & ~misfits.restarts & (self._heaviest[groups] - FADE > weights)
+        weights[inherits], causes[inherits] = self._heaviest[groups[inherits]] - FADE, self._cause[groups[inherits]]
 
-        lift = _FADE * rows + _FORGOTTEN * np.cumsum(is_start)
-        lifted = np.maximum(weights, -_FORGOTTEN / 2) + lift
-        heaviest = np.maximum.accumulate(lifted)
-        causes = causes[np.maximum.accumulate(np.where(lifted == heaviest, np.arange(len(rows)), 0))]
+        is_heaviest, heaviest = heaviest_so_far(weights, rows, np.cumsum(is_start))
+        causes = causes[np.maximum.accumulate(np.where(is_heaviest, np.arange(len(rows)), 0))]
         is_last = np.append(is_start[1:], True)
-        self._heaviest[groups[is_last]], self._cause[groups[is_last]] = (heaviest - lift)[is_last], causes[is_last]
+        self._heaviest[groups[is_last]], self._cause[groups[is_last]] = heaviest[is_last], causes[is_last]
         return causes

@@ -34,6 +34,8 @@ class Arrangement(NamedTuple):
 
 def arrange(groups: Array, width: int) -> Arrangement:
     """From each row's group. A row has `width` cells, and a group may have a square matrix of that side."""
+    if len(groups) and groups.min() == groups.max():
+        return Arrangement(None, [Stack(groups[:1].astype(np.int64), slice(0, len(groups)))])
     counts = np.bincount(groups)
     present = np.flatnonzero(counts)
     present = present[np.argsort(counts[present], kind="stable")]
@@ -42,8 +44,6 @@ def arrange(groups: Array, width: int) -> Arrangement:
         end = start + int(counts[present[members]].sum())
         stacks.append(Stack(present[members], slice(start, end)))
         start = end
-    if len(present) <= 1:
-        return Arrangement(None, stacks)
 
     places = np.zeros(len(counts), np.min_scalar_type(len(counts)))  # NumPy sorts short integers in linear time
     places[present] = np.arange(len(present))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pca_tasks.core import Array
+from pca_tasks.core.fading import heaviest_so_far
 from pca_tasks.core.gaps import Gaps
 from pca_tasks.core.series import LAGS, Series
 from pca_tasks.core.stacks import arrange, for_rows, reordered, times
@@ -69,7 +70,7 @@ class Misfits(NamedTuple):
     """An entry for each row."""
 
     values: Array
-    causes: Array  # the feature whose error is largest, given all the others; −1 where the misfit is below the limit
+    causes: Array  # the feature whose error is largest, given all the others; −1 where it cannot be an alarm's
     restarts: Array  # the row has no lag
 
 
@@ -88,7 +89,7 @@ def misfits_of(series: Series, ends: Array, models: Mapping[int, Dynamics], long
             errors = errors_of(series.windows(ends[rows], depth, centers), members)
             usual, limit = np.array([(model.usual, model.limit) for model in members]).T
             found.values[rows] = values = errors.misfits(for_rows(usual**4, len(rows)))
-            high = np.flatnonzero(values > for_rows(limit, len(rows)))
+            high = _may_be_blamed(values - for_rows(limit, len(rows)), ends[rows], depth)
             found.causes[rows[high]] = _causes(errors, members, depth, high)
     return found
 
@@ -127,6 +128,15 @@ def _best_fill(windows: Array, gaps: Gaps, stack: Sequence[Dynamics]) -> tuple[A
         else:
             values[cells] = -np.linalg.solve(systems, pulls[cells][:, :, None])[:, :, 0]
     return values, -np.bincount(gaps.rows, values * pulls, len(windows))
+
+
+def _may_be_blamed(excess: Array, places: Array, depth: int) -> Array:
+    """The rows above the limit that no earlier one outweighs. Only neighbours are known to be of one series."""
+    high = np.flatnonzero(excess > 0)
+    if not depth:  # each starts a series
+        return high
+    breaks = np.flatnonzero(np.diff(places) != 1) + 1
+    return high[heaviest_so_far(np.log(excess[high]), high, np.searchsorted(breaks, high, "right"))[0]]
 
 
 def _causes(errors: Errors, stack: Sequence[Dynamics], depth: int, rows: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pca_tasks.core import Array
 from pca_tasks.core.group_moments import GroupMoments
-from pca_tasks.core.lagged import Lagged
+from pca_tasks.core.lagged import Lagged, shelved
 from pca_tasks.core.sample import Sample, join
 from pca_tasks.core.series import Series
 from pca_tasks.features.verdict import Failure, GroupRejects, Rejects
@@ -23,7 +23,8 @@ def encode(summary: Summary, own: Array, rates: Array) -> bytes:
     parts: dict[str, object] = {"moments": summary.moments, "sample": summary.samples and join(summary.samples)}
     if (lagged := summary.lagged) is not None:
         stretches = lagged.samples and join(lagged.samples)
-        parts |= {"windows": lagged.moments, "edges": lagged.edges[0], "stretches": stretches}
+        windows = lagged.shelves and GroupMoments.joined(list(lagged.shelves.values()))
+        parts |= {"windows": windows, "edges": lagged.edges[0], "stretches": stretches}
     arrays = {"rates": rates}
     for part, holder in parts.items():
         if holder:
@@ -48,13 +49,14 @@ def decode(data: bytes, own: Array, longest_steps: Array) -> tuple[Summary, Arra
             array = own[array]
         parts.setdefault(part, {})[name] = array
 
-    moments = {part: GroupMoments(**parts[part]) for part in parts.keys() & {"moments", "windows"}}
+    moments = {part: [GroupMoments(**parts[part])] for part in parts.keys() & {"moments", "windows"}}
     samples = {part: [Sample(**parts[part])] for part in parts.keys() & {"sample", "stretches"}}
     lagged = None
     if "edges" in parts:
-        lagged = Lagged(moments.get("windows"), [Series(**parts["edges"])], samples.get("stretches", []), longest_steps)
+        shelves = shelved(moments.get("windows", []))
+        lagged = Lagged(shelves, [Series(**parts["edges"])], samples.get("stretches", []), longest_steps)
     rejects = _rejects(arrays, own, len(longest_steps))
-    return Summary(rejects, moments.get("moments"), samples.get("sample", []), lagged), arrays["rates"]
+    return Summary(rejects, moments.get("moments", [None])[0], samples.get("sample", []), lagged), arrays["rates"]
 
 
 def _rejects(arrays: Mapping[str, Array], own: Array, groups: int) -> Rejects:

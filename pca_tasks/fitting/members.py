@@ -55,13 +55,14 @@ def trainings(plan: Plan, summary: Summary, moments: GroupMoments) -> dict[int, 
 
 def _windows(summary: Summary) -> dict[int, Windows]:
     lagged = summary.lagged
-    if lagged is None or not isinstance(lagged.moments, GroupMoments):
+    if lagged is None:
         return {}
     samples = by_group(lagged.samples)
     return {
-        group: Windows(lagged.moments.member(member), samples.get(group), float(lagged.longest_steps[group]))
-        for member, group in enumerate(lagged.moments.groups.tolist())
-        if lagged.moments.n[member] >= MIN_WINDOWS and lagged.moments.effective_rows[member] > 2
+        group: Windows(shelf.member(member), samples.get(group), float(lagged.longest_steps[group]))
+        for shelf in lagged.shelves.values()
+        for member, group in enumerate(shelf.groups.tolist())
+        if shelf.n[member] >= MIN_WINDOWS and shelf.effective_rows[member] > 2
     }
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,15 +22,16 @@ from pca_tasks.publish.documents import FORMAT_VERSION
 from pca_tasks.scoring.rows import Rows, Table
 from pca_tasks.scoring.rows_by_group import alarms_in
 
+Numbers = TypeVar("Numbers", Fitted, Fleet)
 RowFunction = Callable[[Fitted, Array], Array]  # from a model, and rows that it can score
 
 
-class ModelBase(ABC):
+class ModelBase(ABC, Generic[Numbers]):
     format_version = FORMAT_VERSION
 
     def __init__(
         self,
-        fitted: Fitted | Fleet,
+        fitted: Numbers,
         layout: Layout,
         *,
         passes_on_k: bool,
@@ -38,6 +39,7 @@ class ModelBase(ABC):
         contract: StoredContract | None,
         fit_result: FitResult | None = None,
     ) -> None:
+        self.fitted: Numbers = fitted
         self.layout = layout
         self.passes_on_k = passes_on_k  # to a refit that has no rule of its own
         self.excluded = excluded  # names and globs of columns that scoring must not write
@@ -48,6 +50,7 @@ class ModelBase(ABC):
         self.features: list[str] = list(fitted.features)
         self.n_rows: int = fitted.n_rows
         self.n_components: int = fitted.k
+        self._set_attributes()
 
     def transform(self, x: Table) -> Table:
         """Project rows onto the components.
@@ -200,6 +203,10 @@ class ModelBase(ABC):
         from pca_tasks.export.sql import to_sql
 
         return to_sql(self._members, self.layout, table, dialect, statistics=statistics)
+
+    @abstractmethod
+    def _set_attributes(self) -> None:
+        """Those that only this kind has."""
 
     @property
     @abstractmethod

@@ -1,19 +1,16 @@
 """A model for each group."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pca_tasks.contract.given import StoredContract
 from pca_tasks.core import Array
 from pca_tasks.core.fitted import Fitted
 from pca_tasks.errors import count
 from pca_tasks.features.fleet import Fleet
 from pca_tasks.features.keys import Key
-from pca_tasks.features.layout import Layout
-from pca_tasks.fitting.result import FitResult
 from pca_tasks.model.base import ModelBase, RowFunction
 from pca_tasks.model.single import Model
 from pca_tasks.publish.documents import write_document
@@ -23,7 +20,7 @@ from pca_tasks.scoring.rows_by_group import apply_by_group
 from pca_tasks.storage.location import Location, Place
 
 
-class ModelSet(ModelBase, Mapping[Any, Model]):
+class ModelSet(ModelBase[Fleet], Mapping[Any, Model]):
     """What a fit with `group_by` gives, and `Model.load` of one: a mapping from each key to its `Model`.
 
     A key is a value, or a tuple where there are several key columns. The methods that take rows are those of `Model`.
@@ -48,23 +45,10 @@ class ModelSet(ModelBase, Mapping[Any, Model]):
         (178, 3)
     """
 
-    def __init__(
-        self,
-        fitted: Fleet,
-        layout: Layout,
-        *,
-        passes_on_k: bool,
-        excluded: Sequence[str],
-        contract: StoredContract | None,
-        fit_result: FitResult | None = None,
-    ) -> None:
-        super().__init__(
-            fitted, layout, passes_on_k=passes_on_k, excluded=excluded, contract=contract, fit_result=fit_result
-        )
-        self.fitted = fitted
-        self.group_by: list[str] = [column.name for column in layout.keys]
+    def _set_attributes(self) -> None:
+        self.group_by: list[str] = [column.name for column in self.layout.keys]
         self._models: dict[Key, Model] = {}
-        self._member_layout = replace(layout, keys=())
+        self._member_layout = replace(self.layout, keys=())
 
     def save(self, path: Place | Location) -> None:
         """Write all the models as one JSON file, whole or not at all.

@@ -1,19 +1,16 @@
 """One model, with its numbers as labelled tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from pca_tasks.contract.given import StoredContract
 from pca_tasks.core import Array
 from pca_tasks.core.fitted import Fitted
 from pca_tasks.errors import import_extra
 from pca_tasks.features.keys import Key
-from pca_tasks.features.layout import Layout
-from pca_tasks.fitting.result import FitResult
 from pca_tasks.model.base import ModelBase, RowFunction
 from pca_tasks.publish.documents import write_document
 from pca_tasks.publish.model_file import ModelFile
@@ -27,7 +24,7 @@ if TYPE_CHECKING:
     from pca_tasks.model.model_set import ModelSet
 
 
-class Model(ModelBase):
+class Model(ModelBase[Fitted]):
     """A fitted PCA with k components over d features. `fit`, `run`, `fit_pca` and `Model.load` give one.
 
     Methods that take rows answer in kind, a row for each row, with NaN where a row cannot be scored. Their examples
@@ -54,20 +51,8 @@ class Model(ModelBase):
         [0.36, 0.19, 0.11]
     """
 
-    def __init__(
-        self,
-        fitted: Fitted,
-        layout: Layout,
-        *,
-        passes_on_k: bool,
-        excluded: Sequence[str],
-        contract: StoredContract | None,
-        fit_result: FitResult | None = None,
-    ) -> None:
-        super().__init__(
-            fitted, layout, passes_on_k=passes_on_k, excluded=excluded, contract=contract, fit_result=fit_result
-        )
-        self.fitted = fitted
+    def _set_attributes(self) -> None:
+        fitted = self.fitted
         self.center: Array = fitted.scaler.center
         self.scale: Array = fitted.scaler.scale
         self.components: Array = fitted.basis.components

@@ -19,7 +19,6 @@ from pca_tasks.features.verdict import Failure, Rejects
 from pca_tasks.fitting.result import FitResult
 from pca_tasks.publish.run_file import GroupRecord, GroupsRecord, Status
 from pca_tasks.publish.run_tables import with_keys
-from pca_tasks.scoring.episodes import Episode
 from pca_tasks.scoring.outcome import Outcome
 from pca_tasks.scoring.projection import Projection
 
@@ -38,13 +37,10 @@ class _Group:
     refusal: Failure | None = None
     model: Fitted | None = None
     drift: Drift | None = None
-    episodes: list[Episode] = field(default_factory=list)
+    rows_alarmed: int = 0
+    alarm_cause: str | None = None  # of its worst serious episode
     wild_rows: int = 0
     angle: float | None = None
-
-    @property
-    def rows_alarmed(self) -> int:
-        return sum(episode.rows for episode in self.episodes)
 
     @property
     def drifted_features(self) -> list[str]:
@@ -65,9 +61,8 @@ class _Group:
         if self.has_failed or self.model is None or self.rejects.rows == self.rows_in:
             failure, rows = self.rejects.failures.most_common(1)[0]
             return "failed", f"{failure} in {count(rows, 'row')}"
-        worst = max(self.episodes, key=lambda episode: episode.weight, default=None)
-        if worst is not None and worst.is_serious and not is_fit:
-            return "alarm", f"most of all in {self.model.features[worst.cause]!r}"
+        if self.alarm_cause is not None and not is_fit:
+            return "alarm", f"most of all in {self.alarm_cause!r}"
         if self.drifted_features:
             return "drift", f"in {quoted(self.drifted_features, 3)}"
         if self.wild_rows:
@@ -108,7 +103,7 @@ def group_table(
     )
     if kept:
         record.variance_kept = min(kept), max(kept)
-    return with_keys(layout.keys, [group.key for group in groups], columns), record
+    return with_keys(layout.keys, [group.key for group in groups], np.arange(len(groups)), columns), record
 
 
 def _groups(
@@ -134,8 +129,11 @@ def _groups(
         )
         for number, (key, rows) in enumerate(zip(known.keys, known.rows.tolist(), strict=True))
     ]
-    for episode in outcome.episodes:
-        groups[episode.group].episodes.append(episode)
+    if (episodes := outcome.episodes) is not None:
+        for group, rows in zip(groups, np.bincount(episodes.groups, episodes.rows, len(groups)), strict=True):
+            group.rows_alarmed = int(rows)
+        for number in episodes.serious()[::-1]:
+            groups[episodes.groups[number]].alarm_cause = fleet.features[episodes.causes[number]]
     if fit is None:
         return groups + [_Group(key) for key in silent_groups(fleet, known)]
     for number, group in enumerate(groups):

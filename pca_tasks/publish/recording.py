@@ -76,7 +76,7 @@ def record_of(
     tables = {}
     if plan.layout.keys:
         tables["groups"], record.groups = group_table(projection, outcome, drifts, fit)
-    if plan.layout.time and settings.scores:
+    if outcome.episodes is not None:
         tables["episodes"], record.alarms = episode_table(projection, outcome.episodes)
     return record, tables
 

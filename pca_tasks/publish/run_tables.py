@@ -6,17 +6,20 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pca_tasks.core import Array
 from pca_tasks.features.keys import Key, KeyColumn
 from pca_tasks.publish.parts import ParquetFile
 from pca_tasks.sources.parquet import reading
 from pca_tasks.storage.location import Location, NotFound
 
 
-def with_keys(columns: Sequence[KeyColumn], keys: Sequence[Key | None], others: Mapping[str, pa.Array]) -> pa.Table:
-    """The key columns, then the others. One of those that has a key's name gets pca_ in front."""
+def with_keys(
+    columns: Sequence[KeyColumn], keys: Sequence[Key | None], which: Array, others: Mapping[str, pa.Array]
+) -> pa.Table:
+    """The columns of `which` keys, by position, then the others. One that has a key's name gets pca_ in front."""
     table = {}
     for position, column in enumerate(columns):
-        table[column.name] = _key_cells(column, [None if key is None else key[position] for key in keys])
+        table[column.name] = _key_cells(column, [None if key is None else key[position] for key in keys]).take(which)
     for name, cells in others.items():
         while name in table:
             name = f"pca_{name}"

@@ -1,9 +1,6 @@
 """Joins the alarms of a run into episodes."""
 
-import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +9,7 @@ import pyarrow as pa
 from pca_tasks.core import Array
 from pca_tasks.core.smoothing import Alarms
 from pca_tasks.core.stacks import reordered
-from pca_tasks.core.surprise import Dynamics
+from pca_tasks.core.surprise import MAX_TIMED_FEATURES, Dynamics
 from pca_tasks.scoring.following import Unsmoothed
 
 MOST_QUIET_ROWS = 10  # within an episode
@@ -21,39 +18,45 @@ SERIOUS_HEIGHT = 2  # above the usual level, where the limit is 1
 SERIOUS_ROWS = 60
 
 
-class Episode(NamedTuple):
-    group: int
-    start: pa.Scalar  # cells of the time column
-    end: pa.Scalar
-    rows: int  # that are alarms
-    peak: float  # of the surprise
-    cause: int  # the feature that most of those rows blame
-    is_serious: bool
-    size: float  # its rows, times the share by which its peak lies above the usual level
+class Episodes(NamedTuple):
+    """An entry for each: by group, and then in time order."""
 
-    @property
-    def weight(self) -> tuple[bool, float]:
-        """To rank by."""
-        return self.is_serious, self.size
+    groups: Array
+    starts: pa.Array  # cells of the time column
+    ends: pa.Array
+    rows: Array  # that are alarms
+    peaks: Array  # of the surprise
+    causes: Array  # the feature that most of those rows blame
+    is_serious: Array
+    sizes: Array  # its rows, times the share by which its peak lies above the usual level
+
+    def serious(self) -> Array:
+        """Their positions, the largest first."""
+        serious = np.flatnonzero(self.is_serious)
+        return serious[np.argsort(-self.sizes[serious], kind="stable")]
 
 
-@dataclass
-class _Open:
-    start: pa.Scalar
-    end: pa.Scalar
-    last_clock: int
-    peak: float
-    causes: Counter[int]
+class _Bursts(NamedTuple):
+    """The episodes of one batch, which may go on in the next. An entry for each."""
+
+    groups: Array
+    first_clocks: Array
+    last_clocks: Array
+    peaks: Array
 
 
 class EpisodeFinder:
     """Takes the batches of a run in order."""
 
-    def __init__(self, models: Mapping[int, Dynamics], groups: int) -> None:
-        self._models = models
+    def __init__(self, models: Mapping[int, Dynamics], groups: int, time_type: pa.DataType) -> None:
+        self._usual, self._limit = np.ones((2, groups))
+        for group, model in models.items():
+            self._usual[group], self._limit[group] = model.usual, model.limit
         self._clocks = np.zeros(groups, np.int64)  # each group's rows so far, where a restart counts as a long quiet
-        self._open: dict[int, _Open] = {}
-        self._closed: list[Episode] = []
+        self._bursts = [_Bursts(*np.zeros((4, 0), np.int64))]
+        self._starts, self._ends = [pa.array([], time_type)], [pa.array([], time_type)]
+        self._blames = [np.zeros((3, 0), np.int64)]  # a burst by its number, a feature, and the rows that blame it
+        self._count = 0
 
     def take(self, batch: Unsmoothed, alarms: Alarms, times: pa.Array) -> None:
         """`times` is in the rows' own order."""
@@ -61,45 +64,56 @@ class EpisodeFinder:
         groups, clocks = batch.groups[rows], self._advance(batch, rows)
         if not len(rows):
             return
-        is_first = np.append(True, (np.diff(groups) != 0) | (np.diff(clocks) > MOST_QUIET_ROWS + 1))
-        firsts = np.flatnonzero(is_first)
-        lasts = np.append(firsts[1:], len(rows)) - 1
-        peaks, causes = np.maximum.reduceat(alarms.surprise[rows], firsts), alarms.cause[rows].tolist()
+        numbers, firsts, lasts = _join(groups, clocks, clocks)
+        peaks = np.maximum.reduceat(alarms.surprise[rows], firsts)
+        self._bursts.append(_Bursts(groups[firsts], clocks[firsts], clocks[lasts], peaks))
+        self._blames.append(_add_up(self._count + numbers, alarms.cause[rows], np.ones(len(rows))))
+        self._count += len(firsts)
         if batch.order is not None:
             rows = reordered(batch.order, rows)
-        starts, ends = times.take(rows[firsts]), times.take(rows[lasts])
-        for first, last, start, end, peak in zip(firsts, lasts, starts, ends, peaks.tolist(), strict=True):
-            new = _Open(start, end, clocks[last], peak, Counter(causes[first : last + 1]))
-            self._add(int(groups[first]), clocks[first], new)
+        self._starts.append(times.take(rows[firsts]).cast(self._starts[0].type))
+        self._ends.append(times.take(rows[lasts]).cast(self._ends[0].type))
 
-    def episodes(self) -> Sequence[Episode]:
-        """By group, and then in time order."""
-        still_open = (self._close(group) for group in self._open)
-        return sorted([*self._closed, *still_open], key=lambda episode: episode.group)
+    def episodes(self) -> Episodes:
+        bursts = _Bursts(*map(np.concatenate, zip(*self._bursts, strict=True)))
+        order = np.argsort(bursts.groups, kind="stable")
+        numbers, firsts, lasts = _join(bursts.groups[order], bursts.first_clocks[order], bursts.last_clocks[order])
+        groups, peaks = bursts.groups[order[firsts]], np.maximum.reduceat(bursts.peaks[order], firsts)
+        starts = pa.concat_arrays(self._starts).take(order[firsts])
+        ends = pa.concat_arrays(self._ends).take(order[lasts])
+
+        burst, feature, blaming = np.hstack(self._blames)
+        episode, feature, blaming = _add_up(numbers[np.argsort(order)[burst]], feature, blaming)
+        rows = np.bincount(episode, blaming).astype(np.int64)
+        causes = feature[np.lexsort((-blaming, episode))[np.searchsorted(episode, np.arange(len(rows)))]]
+
+        usual = self._usual[groups]
+        heights = np.sqrt(peaks) - usual
+        is_serious = (heights >= SERIOUS_HEIGHT * (self._limit[groups] - usual)) | (rows >= SERIOUS_ROWS)
+        return Episodes(groups, starts, ends, rows, peaks, causes, is_serious, rows * heights / usual)
 
     def _advance(self, batch: Unsmoothed, rows: Array) -> Array:
         """Move each group's clock past the batch, and tell it at these rows."""
-        groups = batch.groups
-        elapsed = np.cumsum(1 + (MOST_QUIET_ROWS + 1) * batch.misfits.restarts)
+        groups, restarts = batch.groups, np.flatnonzero(batch.misfits.restarts)
+
+        def elapsed(at: Array) -> Array:
+            return at + 1 + (MOST_QUIET_ROWS + 1) * np.searchsorted(restarts, at, "right")
+
         lasts = np.flatnonzero(np.append(groups[1:] != groups[:-1], True))
-        self._clocks[groups[lasts]] -= np.append(0, elapsed[lasts[:-1]])
-        clocks = self._clocks[groups[rows]] + elapsed[rows]
-        self._clocks[groups[lasts]] += elapsed[lasts]
+        self._clocks[groups[lasts]] -= np.append(0, elapsed(lasts[:-1]))
+        clocks = self._clocks[groups[rows]] + elapsed(rows)
+        self._clocks[groups[lasts]] += elapsed(lasts)
         return clocks
 
-    def _add(self, group: int, first_clock: int, new: _Open) -> None:
-        earlier = self._open.get(group)
-        if earlier is not None and first_clock - earlier.last_clock <= MOST_QUIET_ROWS + 1:
-            new = _Open(
-                earlier.start, new.end, new.last_clock, max(earlier.peak, new.peak), earlier.causes + new.causes
-            )
-        elif earlier is not None:
-            self._closed.append(self._close(group))
-        self._open[group] = new
 
-    def _close(self, group: int) -> Episode:
-        found, model = self._open[group], self._models[group]
-        rows, height = found.causes.total(), math.sqrt(found.peak) - model.usual
-        is_serious = height >= SERIOUS_HEIGHT * (model.limit - model.usual) or rows >= SERIOUS_ROWS
-        cause = found.causes.most_common(1)[0][0]
-        return Episode(group, found.start, found.end, rows, found.peak, cause, is_serious, rows * height / model.usual)
+def _join(groups: Array, first_clocks: Array, last_clocks: Array) -> tuple[Array, Array, Array]:
+    """Of alarms or bursts in order: the number of each one's episode, and the first and last of each episode."""
+    is_first = np.ones(len(groups), bool)
+    is_first[1:] = (groups[1:] != groups[:-1]) | (first_clocks[1:] - last_clocks[:-1] > MOST_QUIET_ROWS + 1)
+    return np.cumsum(is_first) - 1, np.flatnonzero(is_first), np.flatnonzero(np.roll(is_first, -1))
+
+
+def _add_up(numbers: Array, features: Array, rows: Array) -> Array:
+    """The three as one array, in order, with the rows of each number and feature added up."""
+    pairs, which = np.unique(numbers * MAX_TIMED_FEATURES + features, return_inverse=True)
+    return np.array([*np.divmod(pairs, MAX_TIMED_FEATURES), np.bincount(which, rows)], np.int64)

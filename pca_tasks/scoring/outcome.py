@@ -1,6 +1,6 @@
 """What pass 2 finds in some rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -8,7 +8,7 @@ import pyarrow as pa
 from pca_tasks.core import Array
 from pca_tasks.core.sample import Sample
 from pca_tasks.features.verdict import Rejects
-from pca_tasks.scoring.episodes import Episode
+from pca_tasks.scoring.episodes import Episodes
 from pca_tasks.scoring.following import Unsmoothed
 
 TakesBatch = Callable[[pa.RecordBatch], None]
@@ -23,7 +23,7 @@ class Outcome:
     scores: list[pa.RecordBatch] = field(default_factory=list)
     rejected: list[pa.RecordBatch] = field(default_factory=list)
     unsmoothed: list[Unsmoothed] = field(default_factory=list)  # with time: for each batch of scores, what it lacks
-    episodes: Sequence[Episode] = ()  # only of a whole run
+    episodes: Episodes | None = None  # with time, and only of a whole run
 
     def __add__(self, later: "Outcome") -> "Outcome":
         return Outcome(

@@ -131,13 +131,12 @@ class _Completer:
 
     def __init__(self, judge: SeriesJudge, schema: pa.Schema, time: str) -> None:
         self._schema, self._time = schema, time
+        kind = schema.field(time).type  # which may be a dictionary's
         self._follower = Follower(judge)
-        self.finder = EpisodeFinder(judge.models, judge.groups)
+        self.finder = EpisodeFinder(judge.models, judge.groups, getattr(kind, "value_type", kind))
 
     def complete(self, scores: pa.RecordBatch, batch: Unsmoothed) -> pa.RecordBatch:
-        alarms, times = self._follower.take(batch), scores.column(self._time)
-        if pa.types.is_dictionary(times.type):
-            times = times.dictionary_decode()
-        self.finder.take(batch, alarms, times)
+        alarms = self._follower.take(batch)
+        self.finder.take(batch, alarms, scores.column(self._time))
         back = undoing(batch.order)
         return with_surprise(scores, Alarms(*(reordered(values, back) for values in alarms)), self._schema)

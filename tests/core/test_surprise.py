@@ -43,7 +43,7 @@ def by_the_formulas(training, rows, dynamics):
 
 @pytest.mark.parametrize("gaps", [0, 0.1])
 @pytest.mark.parametrize("batch_rows", [1, 2, 3, 64, 9_999])
-def test_it_follows_its_formulas(gaps, batch_rows, batches_of):
+def test_it_follows_its_formulas(gaps, batch_rows, batches_of, monkeypatch):
     def with_gaps(x):
         absent = np.random.default_rng(0).random(x.shape) < gaps
         return x.mask(absent & x.columns.str.startswith("x"))
@@ -52,6 +52,7 @@ def test_it_follows_its_formulas(gaps, batch_rows, batches_of):
     later.loc[50:, "x1"] += 3
     later.loc[20, "x3"] = 1e6
     batches_of(batch_rows)
+    monkeypatch.setattr("pca_tasks.core.lagged._SMALL_PRODUCT", 1)
     model = fit(training, time="time", missing="mean")
     found = model.diagnose(later)
     close(found.pca_surprise, by_the_formulas(training, later, model.fitted.dynamics), 1e-7)
