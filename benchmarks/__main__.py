@@ -69,7 +69,7 @@ def main():
         "--data",
         type=Path,
         default=Path(tempfile.gettempdir(), "prefect-pca-benchmarks"),
-        help="kept between runs; all workloads take 32 GB",
+        help="kept between runs; all workloads take 34 GB",
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true")
