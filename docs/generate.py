@@ -26,13 +26,14 @@ An unknown name is an error, and so is a pair that makes no sense. `n_components
 alternatives: a flow's own argument, or a flag, replaces whichever of them the settings hold.
 
 Options marked † belong to a fit. `score` refuses them. `score_flow` and `--config` pass over them, so that one set
-of settings can serve both jobs.
+of settings can serve both jobs. Likewise `fit` and `run` refuse `model_version`, and `pca_flow` passes over it.
 """
 
 OPTIONS_HEADER = '''\
 """The options as types, so that editors complete and check them. Written by docs/generate.py, from Settings."""
 
 from collections.abc import Iterable
+from datetime import date
 from os import PathLike
 from typing import Literal, TypedDict
 '''
@@ -71,6 +72,8 @@ def accepted_type(field):
     held = re.sub(r"Union\[(.*)\]", lambda found: found[1].replace(", ", " | "), held).replace("NoneType", "None")
     if any(getattr(mark, "coerce_numbers_to_str", False) for mark in field.metadata):
         return f"int | {held}"
+    if "_as_version" in validators:
+        return "str | date | None"
     if "_as_text" in validators:
         return "str | PathLike[str] | None"
     if validators & {"_as_names", "_as_list"}:

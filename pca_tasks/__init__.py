@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pca_tasks.orchestration.flows import pca_flow, score_flow
     from pca_tasks.orchestration.tasks import fit_pca, project, standardize, validate, write_parquet
     from pca_tasks.pipeline.functions import fit, run, score
+    from pca_tasks.pipeline.lifecycle import history, promote
     from pca_tasks.pipeline.results import Run, Written, open_run
     from pca_tasks.settings import Settings
 
@@ -27,9 +28,11 @@ __all__ = [
     "Written",
     "fit",
     "fit_pca",
+    "history",
     "open_run",
     "pca_flow",
     "project",
+    "promote",
     "run",
     "score",
     "score_flow",
@@ -45,6 +48,7 @@ _HOMES = {
     "orchestration.tasks": ("fit_pca", "project", "standardize", "validate", "write_parquet"),
     "pipeline.results": ("Run", "Written", "open_run"),
     "pipeline.functions": ("fit", "run", "score"),
+    "pipeline.lifecycle": ("history", "promote"),
     "settings": ("Settings",),
 }
 

@@ -133,6 +133,25 @@ def show(output: Annotated[str, Parameter(help="An output, or one run folder.")]
     _summarize(pca_tasks.open_run(output))
 
 
+@app.command(sort_key=4.1)
+def history(output: Annotated[str, Parameter(help="The folder that holds the runs.")], /) -> None:
+    """List every run of an output, oldest first."""
+    from pca_tasks.report.history import history_lines
+
+    Console().print(Text("\n".join(history_lines(pca_tasks.history(output)))), soft_wrap=True)
+
+
+@app.command(sort_key=4.2)
+def promote(
+    output: Annotated[str, Parameter(help="The folder that holds the fits.")],
+    version: Annotated[str, Parameter(help="A run id, a model id, or a date for the fit in force on that day.")],
+    /,
+) -> None:
+    """Make a fit the output's latest. A rollback is the same command."""
+    chosen = pca_tasks.promote(output, version)
+    print(f"Model {chosen.model.id} is now in force: the fit of {chosen.record.date}, run {chosen.run_id}.")
+
+
 @app.command(sort_key=5)
 def contract(source: Source, /, *, config: Config = None, flags: Flags = None) -> None:
     """Print a pandera contract to start from."""
@@ -159,12 +178,13 @@ def export(
     ] = None,
     table: Annotated[str, Parameter(help="The table that the SQL reads, or a dbt reference.")] = "data",
     dialect: Annotated[str, Parameter(help="duckdb, postgres, sqlite, snowflake, bigquery or spark.")] = "duckdb",
+    model_version: Annotated[str | None, Parameter(help="A run id, a model id or a date. Unset: the latest.")] = None,
     statistics: Annotated[bool, Parameter(help="Add T² and SPE to the SQL.", negative=())] = False,
 ) -> None:
     """Write a model as SQL or ONNX."""
     from pca_tasks.storage.location import Location
 
-    loaded = pca_tasks.Model.load(model)
+    loaded = pca_tasks.Model.load(model, model_version)
     if to == "onnx":
         if not isinstance(loaded, pca_tasks.Model):
             raise PCAError("An ONNX graph holds one model, and this has one for each group. Use models[key].to_onnx.")

@@ -1,6 +1,7 @@
 """The options as types, so that editors complete and check them. Written by docs/generate.py, from Settings."""
 
 from collections.abc import Iterable
+from datetime import date
 from os import PathLike
 from typing import Literal, TypedDict
 
@@ -32,6 +33,8 @@ class ProjectOptions(TypedDict, total=False):
     """Lines of a text file or sheet to pass over: from 1, or from -1 at the end. 0 says that every row is data."""
     na_values: str | float | Iterable[str | float] | None
     """More words or numbers that mean missing, in any source. The model remembers them."""
+    model_version: str | date | None
+    """Which of an output's models scores: a run id, a model id, or a date such as {date}. Unset: the latest."""
     window: int | None
     """Use only the last N partitions."""
     timezone: str
@@ -106,6 +109,8 @@ class WriteOptions(_PublishOptions, total=False):
 
     scores: bool
     """Project the rows and write their scores."""
+    promotion: Literal["always", "manual"]
+    """When a refit becomes the output's latest. With manual it is published, and held until it is promoted."""
 
 
 class ScoreOptions(ProjectOptions, _PublishOptions, total=False):

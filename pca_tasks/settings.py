@@ -1,6 +1,7 @@
 """Every option, declared once: keyword options, flags, the YAML file and the Prefect form come from here."""
 
 import codecs
+import datetime as dt
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -66,6 +67,12 @@ def _as_list(value: object) -> object:
 def _as_text(value: object) -> object:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    return value
+
+
+def _as_version(value: object) -> object:
+    if isinstance(value, dt.date):
+        return value.isoformat()[:10]
     return value
 
 
@@ -169,6 +176,8 @@ class Settings(BaseModel):
     """What drift does to a scoring run. A refit only ever warns."""
     incremental: Annotated[bool, _FEATURES] = False
     """Store each file's moments in the output, and read only new or changed files."""
+    model_version: Annotated[str | None, BeforeValidator(_as_version)] = None
+    """Which of an output's models scores: a run id, a model id, or a date such as {date}. Unset: the latest."""
     window: int | None = Field(None, ge=1)
     """Use only the last N partitions."""
 
@@ -178,6 +187,8 @@ class Settings(BaseModel):
     """Also publish the scores as this one Parquet file."""
     report: Annotated[bool, _WRITING] = True
     """Write report.html."""
+    promotion: Annotated[Literal["always", "manual"], Use("write_parquet", fit_only=True)] = "always"
+    """When a refit becomes the output's latest. With manual it is published, and held until it is promoted."""
     keep_runs: Annotated[int | None, _WRITING] = Field(None, ge=1)
     """Number of runs to retain in the output. Unset: all."""
     timezone: str = "UTC"

@@ -19,7 +19,7 @@ from pca_tasks.storage.location import Location, Place
 
 Date = dt.date | str | None
 
-_DATED_OPTIONS = ("scores_path", "align_to", "contract")
+_DATED_OPTIONS = ("scores_path", "align_to", "contract", "model_version")
 
 _open_cluster: ContextVar[Executor | None] = ContextVar("open_cluster", default=None)
 

@@ -49,6 +49,9 @@ class FitRecord(StoredPart):
     recall: dict[int, float]
     """Recall@10 of nearest neighbours for a few k, where the features are one vector column."""
     dominance: Dominance | None = None
+    n_components: int | None = None
+    variance_kept: float | None = None
+    """With groups, their mean. Both are null before format 3."""
 
 
 @dataclass(frozen=True)

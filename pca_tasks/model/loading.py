@@ -1,23 +1,30 @@
 """Finds a saved model or set of models, and reads it."""
 
+from pca_tasks.errors import PCAError
 from pca_tasks.model.model_set import ModelSet
 from pca_tasks.model.single import Model
 from pca_tasks.publish.documents import read_fields, validated
 from pca_tasks.publish.model_file import ModelFile
 from pca_tasks.publish.model_set_file import ModelSetFile
 from pca_tasks.publish.output import Output
+from pca_tasks.publish.versions import Version, find_version
 from pca_tasks.storage.location import Location, NotFound, Place
 
 
-def load_model(path: Place | Location | Model | ModelSet) -> Model | ModelSet:
+def load_model(path: Place | Location | Model | ModelSet, version: Version | None) -> Model | ModelSet:
     if isinstance(path, Model | ModelSet):
+        if version is not None:
+            raise PCAError("A version chooses among the models of an output, but this is one model. Give the output.")
         return path
     location = Location.of(path)
     stat = location.stat()
     if stat is None:
         raise NotFound(f"The model {location} does not exist.")
     if not stat.is_folder:
-        return _read(location)
+        return load_model(_read(location), version)
+    if version is not None:
+        output = Output(location)
+        return _read(output.folder_of(find_version(output, version).run_id) / "model.json")
     try:
         return Output(location).read_latest(lambda run: _read(run / "model.json")) or _read(location / "model.json")
     except NotFound:

@@ -14,6 +14,7 @@ from pca_tasks.features.keys import Key
 from pca_tasks.model.base import ModelBase, RowFunction
 from pca_tasks.publish.documents import write_document
 from pca_tasks.publish.model_file import ModelFile
+from pca_tasks.publish.versions import Version
 from pca_tasks.scoring.rows import Rows
 from pca_tasks.storage.location import Location, Place
 
@@ -61,17 +62,18 @@ class Model(ModelBase[Fitted]):
         self.limits = _LimitsByName(fitted.limits_by_name)
 
     @classmethod
-    def load(cls, path: "Place | Location | Model | ModelSet") -> "Model | ModelSet":
+    def load(cls, path: "Place | Location | Model | ModelSet", version: Version | None = None) -> "Model | ModelSet":
         """Read a saved model. No code is run.
 
         Args:
             path: A model.json, a run folder, or an output, whose latest run is used. A path or a URL.
+            version: Another model of that output: a run id, a model id, or a date for the one in force that day.
 
         Returns:
             The model; or a `ModelSet`, if it was fitted with group_by.
 
         Raises:
-            PCAError: No model is there, or it is damaged, or it comes from a later release.
+            PCAError: No such model is there, or it is damaged, or it comes from a later release.
 
         Example:
             >>> model.save("model.json")
@@ -80,7 +82,7 @@ class Model(ModelBase[Fitted]):
         """
         from pca_tasks.model.loading import load_model
 
-        return load_model(path)
+        return load_model(path, version)
 
     def save(self, path: Place | Location) -> None:
         """Write the model as JSON, whole or not at all.

@@ -9,7 +9,7 @@ from pca_tasks.pipeline.results import Written
 from pca_tasks.publish.run_file import EpisodeRecord, RunFile
 from pca_tasks.report.episodes import episode_in_words
 
-DRIFT_EVENT, ALARM_EVENT = "pca.drift.detected", "pca.alarm.raised"
+DRIFT_EVENT, ALARM_EVENT, HELD_EVENT = "pca.drift.detected", "pca.alarm.raised", "pca.refit.held"
 _MOST_GROUPS, _LONGEST_TEXT = 20, 200
 
 
@@ -33,6 +33,11 @@ def announce_alarms(written: Written, output: object) -> None:
     episodes = [_episode(episode) for episode in alarms.worst]
     facts = {"report": report, "rows_alarmed": alarms.rows, "serious_episodes": alarms.serious, "episodes": episodes}
     _send(ALARM_EVENT, record, output, episodes[0] | facts)
+
+
+def announce_held(record: RunFile, output: object) -> None:
+    if record.held is not None:
+        _send(HELD_EVENT, record, output, {"reason": record.held})
 
 
 def _episode(episode: EpisodeRecord) -> dict[str, object]:

@@ -56,6 +56,7 @@ def _write_parquet(scores: Scores, target: Location, job: Job) -> Written:
     artifacts.publish(written)
     events.announce_drift(written.record, target)
     events.announce_alarms(written, target)
+    events.announce_held(written.record, target)
     return written
 
 

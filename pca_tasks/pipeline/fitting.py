@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
+from statistics import fmean
 
 from pca_tasks.core.fitted import Fitted
 from pca_tasks.engine.job import Job
@@ -68,6 +69,8 @@ def fit_pca(data: Data, scaling: Scaling, job: Job) -> Model | ModelSet:
             group: change_since(previous[group], models[group]).subspace_angle for group in compared if plan.layout.keys
         }
 
+    record.n_components = max(model.k for model in models.values())
+    record.variance_kept = fmean(model.variance_ratio.sum() for model in models.values())
     silent = []
     if isinstance(followed, Fleet) and plan.groups is not None:
         silent = silent_groups(followed, plan.groups)

@@ -41,7 +41,7 @@ def fit(
         >>> fit("wine.csv", variance=0.8).n_components
         5
     """
-    job = Job.resolve(Settings(**options), output=output, date=date)
+    job = Job.resolve(_for_a_fit(Settings(**options)), output=output, date=date)
     if job.settings.scores_path:
         raise PCAError("scores_path is an option of run. fit writes no scores.")
     with job.executor():
@@ -74,7 +74,7 @@ def run(source: object, output: Place, *, date: Date = None, **options: Unpack[R
         >>> run("wine.csv", "out", n_components=3).scores().shape
         (178, 9)
     """
-    return fit_and_publish(PLAIN, source, Job.resolve(Settings(**options), output=output, date=date))
+    return fit_and_publish(PLAIN, source, Job.resolve(_for_a_fit(Settings(**options)), output=output, date=date))
 
 
 def score(
@@ -111,3 +111,9 @@ def score(
     settings = Settings(**options)
     check_scoring_options(settings.changed())
     return score_and_publish(PLAIN, source, model, Job.resolve(settings, output=output, date=date))
+
+
+def _for_a_fit(settings: Settings) -> Settings:
+    if settings.model_version is not None:
+        raise PCAError("model_version is an option of scoring. For a fit to follow another model, set align_to.")
+    return settings

@@ -85,7 +85,7 @@ def project_training(data: Data, model: Model | ModelSet, job: Job) -> Scores:
 def project_new(source: object, model: Model | ModelSet | Location, job: Job) -> Scores:
     """The scores of any other rows, with the model's contract. Writing them publishes a scoring run."""
     started = time.perf_counter()
-    model = Model.load(model)
+    model = Model.load(model, job.settings.model_version)
     with recording_failure(job.output):
         plan = plan_scoring(source, job, model.layout, model.excluded, model.contract)
     plan = with_groups(plan)

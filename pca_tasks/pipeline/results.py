@@ -17,6 +17,7 @@ from pca_tasks.publish.parts import read_parts
 from pca_tasks.publish.run_file import RunFile
 from pca_tasks.publish.run_tables import read_table
 from pca_tasks.publish.sinks.sink import Sink
+from pca_tasks.publish.versions import Version, find_version
 from pca_tasks.report.fleet_story import story_of
 from pca_tasks.scoring.frames import to_frame
 from pca_tasks.storage.location import Location, NotFound, Place
@@ -99,6 +100,7 @@ class Run(_Findings):
     Attributes:
         path: Its folder: a Path on local disk, and a URL elsewhere.
         run_id: That folder's name.
+        held: Why a fit was published without becoming its output's latest. None if it was not held.
         files_read: The files that it had to read, which for an incremental refit are the new ones.
         model: The model that was fitted, or that scored. With group_by it is a `ModelSet`.
         rows_in: The rows of the source. In a run that scores, it is `rows_scored + rows_rejected`.
@@ -130,6 +132,7 @@ class Run(_Findings):
         super().__init__(folder, record, model, tables or {})
         self.path = public_path(folder)
         self.run_id: str = record.run_id
+        self.held: str | None = record.held
         self.files_read: int = record.files_read
         self._sample = sample
 
@@ -256,17 +259,19 @@ def public_path(location: Location) -> Path | str:
     return str(location)
 
 
-def open_run(output: Place) -> Run:
+def open_run(output: Place, version: Version | None = None) -> Run:
     """Open a run that was published earlier.
 
     Args:
         output: An output, whose latest run is opened; or one run folder. A path or a URL.
+        version: Another run of that output: its id, its model's id, or a date. A date means the fit that was in
+            force on that day, or the last scoring run for it.
 
     Returns:
         The run, with its model and its record. Its rows are read only when they are asked for.
 
     Raises:
-        PCAError: No finished run is there, or its files are damaged or come from a later release.
+        PCAError: No such run is there, or its files are damaged or come from a later release.
 
     Example:
         >>> from pca_tasks import open_run, run
@@ -278,6 +283,8 @@ def open_run(output: Place) -> Run:
     def read(folder: Location) -> Run:
         return Run(folder, load_document(RunFile, folder / "run.json"), Model.load(folder / "model.json"))
 
+    if version is not None:
+        return read(Output(root).folder_of(find_version(Output(root), version).run_id))
     try:
         return Output(root).read_latest(read) or read(root)
     except NotFound:

@@ -17,11 +17,13 @@ from pca_tasks.features.keys import key_in_words
 from pca_tasks.pipeline.projection import Scores
 from pca_tasks.pipeline.results import Run, Written
 from pca_tasks.publish.failures import enforce
+from pca_tasks.publish.output import Output
 from pca_tasks.publish.recording import record_of
 from pca_tasks.publish.run_file import RunFile
 from pca_tasks.publish.run_tables import write_table
 from pca_tasks.publish.sinks import sink_for
 from pca_tasks.scoring.outcome import Outcome
+from pca_tasks.settings import Settings
 from pca_tasks.storage.location import Location
 
 
@@ -41,11 +43,20 @@ def write_parquet(scores: Scores, target: Location, job: Job) -> Written:
         record, tables = record_of(projection, outcome, scores.fit, sink.run_id, timings)
         if scores.fit is None and record.drift and plan.settings.on_drift == "fail":
             raise _drift_error(record)
+        if scores.fit is not None and sink.output is not None:
+            record.held = _why_held(Output(sink.output), plan.settings)
         run = Run(sink.path, record, scores.model, _rows_to_plot(scores, outcome), tables)
         sink.commit(record, partial(_attach, run, tables, with_report=plan.settings.report))
     if scores.fit is not None:
         tidy_cache(plan)
     return Written(sink, run)
+
+
+def _why_held(output: Output, settings: Settings) -> str | None:
+    """An output's first fit is never held, or it would have no model."""
+    if settings.promotion == "manual" and output.latest_record() is not None:
+        return 'promotion="manual"'
+    return None
 
 
 def _attach(run: Run, tables: Mapping[str, pa.Table], folder: Location, *, with_report: bool) -> None:

@@ -1,13 +1,11 @@
-"""An output folder: runs are staged, committed at one point, and pruned.
+"""An output folder: runs are staged, committed at one point, promoted and pruned.
 
 A run holds a lease from its first write to its last. Nothing with a live lease is ever cleared.
 """
 
-import datetime as dt
 import errno
 import os
 import re
-import secrets
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,13 +14,16 @@ from typing import TypeVar
 
 from pca_tasks.errors import PCAError
 from pca_tasks.publish.documents import load_document
+from pca_tasks.publish.history import History, Promotion, reigns
 from pca_tasks.publish.run_file import Pointer, RunFile
+from pca_tasks.publish.succession import after_commit, after_promotion, new_id, recency
 from pca_tasks.storage.lease import LEASE_SECONDS, renewing
 from pca_tasks.storage.listing import RUN_ID
 from pca_tasks.storage.location import Location, NotFound
 from pca_tasks.storage.owner import is_abandoned, new_mark
 
 R = TypeVar("R")
+Successor = Callable[[Pointer | None], Pointer | None]  # from the latest to the next, or to None if it stays
 
 _RECORDS = {"runs": "run.json", "failed": "failure.json"}  # written last: a folder that has one is whole
 _SWAP_TRIES = 20
@@ -41,6 +42,10 @@ class Staged:
 class Output:
     root: Location
 
+    @property
+    def history(self) -> History:
+        return History(self.root)
+
     def latest(self) -> Pointer | None:
         location = self.root / "latest.json"
         try:
@@ -50,7 +55,7 @@ class Output:
         except PCAError:
             if location.read().strip(b"\0"):
                 raise
-            return self._newest_whole_run()  # a power cut left the file empty
+            return self._latest_by_history()  # a power cut left the file empty
         if not re.fullmatch(RUN_ID, pointer.run_id):
             raise PCAError(f"{location} is damaged: it names no run.")
         return pointer
@@ -89,7 +94,7 @@ class Output:
     @contextmanager
     def stage(self, kind: str = "runs") -> Iterator[Staged]:
         """A folder to fill. Unless it is sealed within the block, it is deleted."""
-        run_id = f"{dt.datetime.now(dt.UTC):%Y%m%dT%H%M%S%f}Z-{secrets.token_hex(3)}"
+        run_id = new_id()
         final, lease = self.root / kind / run_id, self.staging / f"{run_id}.{new_mark()}"
         # Object storage cannot rename, so there a run is written in place and its record comes last.
         folder = final
@@ -126,23 +131,41 @@ class Output:
 
     def commit(self, run_id: str, date: str) -> bool:
         """Make the run the latest, unless the latest is of a later date. True if it was made so."""
-        pointer = _pointer(run_id, date)
-        if self.root.is_local:
-            return self._commit_locally(pointer)
-        return self._commit_remotely(pointer)
+        return self._swap(lambda latest: after_commit(run_id, date, latest))
+
+    def promote(self, run_id: str, date: str) -> None:
+        """Make the run the latest whatever its date, and record that."""
+
+        def promoted(latest: Pointer | None) -> Pointer:
+            if (self.folder_of(run_id) / "run.json").stat() is None:
+                raise PCAError(f"The run {run_id} of {self.root} has just been pruned.")
+            promotion = Promotion(id=new_id(), run_id=run_id, date=date, previous=None)
+            if latest is not None:
+                promotion.previous = latest.promotion
+            self.history.record(promotion)
+            return after_promotion(run_id, date, promotion.id, latest)
+
+        self._swap(promoted)
 
     def prune(self, keep: int) -> None:
-        """Keep the newest runs by date, and as many failures. The latest run counts as one, and always stays."""
+        """Keep the newest runs by date, and as many failures. The latest run counts as one, and always stays.
+
+        So does every run that was promoted by hand.
+        """
         with suppress(PCAError):  # the run is published; the next one tries again
-            # In this order: a run that is listed and has no lease can no longer become the latest.
+            # In this order: a run that is listed and has no lease can become the latest only by a promotion.
             runs, failures = self._run_ids("runs"), self._run_ids("failed")
             leased = self.leased_runs()
-            surplus = [("failed", name) for name in failures[keep:]]
-            if len(runs) > keep:
-                surplus += [("runs", name) for name in self._beyond(runs, keep)]
-            for kind, name in surplus:
+            for name in failures[keep:]:
                 if name not in leased:
-                    self._delete(self.root / kind / name, _RECORDS[kind])
+                    self._delete(self.root / "failed" / name, _RECORDS["failed"])
+            if len(runs) <= keep:
+                return
+            for name in self._beyond(runs, keep):
+                with self._locked():
+                    if name not in leased and name not in self._promoted_runs():
+                        self.history.keep_summary(name)
+                        self._delete(self.folder_of(name), _RECORDS["runs"])
 
     def leased_runs(self) -> set[str]:
         return {name.partition(".")[0] for name in self.staging.children() if re.match(_LEASE, name)}
@@ -172,41 +195,64 @@ class Output:
             name for name in others if name not in records and (self.folder_of(name) / "run.json").stat() is None
         ]
         alike = [r for r in records.values() if latest is None or (r.fit is None) == (latest.fit is None)]
-        alike.sort(key=_recency, reverse=True)
+        alike.sort(key=lambda record: recency(record.run_id, record.date), reverse=True)
         return remains + [record.run_id for record in alike[keep - (latest is not None) :]]
 
-    def _newest_whole_run(self) -> Pointer | None:
-        newest = max(self._records(self._run_ids("runs")).values(), key=_recency, default=None)
-        if newest is None:
+    def _promoted_runs(self) -> set[str]:
+        latest = self.latest()
+        if latest is None:
+            return set()
+        return {promotion.run_id for promotion in self.history.promotions(latest.promotion)}
+
+    def _latest_by_history(self) -> Pointer | None:
+        history = self.history
+        whole = [run for run in history.runs() if not run.pruned]
+        found = reigns(whole, history.promotions(history.newest_promotion()))
+        if not found:
             return None
-        return _pointer(newest.run_id, newest.date)
+        return found[-1].pointer
 
-    def _supersedes(self, pointer: Pointer) -> bool:
-        return supersedes(pointer.run_id, pointer.date, self.latest())
-
-    def _commit_locally(self, pointer: Pointer) -> bool:
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """On local disk. The system releases it if this process dies."""
+        if not self.root.is_local:
+            yield
+            return
         from filelock import FileLock
 
-        def swap() -> bool:
-            with FileLock((self.staging / ".lock").path):  # released by the system if this process dies
-                if not self._supersedes(pointer):
-                    return False
-                (self.root / "latest.json").write(pointer.model_dump_json(indent=2).encode(), durable=True)
-                link, target = self.root / f".{new_mark()}.tmp", (self.root / "latest").path
-                with suppress(OSError):  # no links here
-                    if os.path.islink(target) or not os.path.exists(target):
-                        os.symlink(pointer.path, link.path, target_is_directory=True)
-                        os.replace(link.path, target)
-                return True
+        lock = FileLock((self.staging / ".lock").path)
+        self.root.attempt("write", lock.acquire)
+        try:
+            yield
+        finally:
+            lock.release()
 
-        return self.root.attempt("write", swap)
+    def _swap(self, successor: Successor) -> bool:
+        """Write latest.json, with no other change between reading it and that. False if it stays."""
+        if self.root.is_local:
+            return self._swap_locally(successor)
+        return self._swap_remotely(successor)
 
-    def _commit_remotely(self, pointer: Pointer) -> bool:
-        target, data = self.root / "latest.json", pointer.model_dump_json(indent=2).encode()
+    def _swap_locally(self, successor: Successor) -> bool:
+        with self._locked():
+            pointer = successor(self.latest())
+            if pointer is None:
+                return False
+            (self.root / "latest.json").write(_as_json(pointer), durable=True)
+            link, target = self.root / f".{new_mark()}.tmp", (self.root / "latest").path
+            with suppress(OSError):  # no links here
+                if os.path.islink(target) or not os.path.exists(target):
+                    os.symlink(pointer.path, link.path, target_is_directory=True)
+                    os.replace(link.path, target)
+            return True
+
+    def _swap_remotely(self, successor: Successor) -> bool:
+        target = self.root / "latest.json"
 
         def swap() -> bool | None:
             seen = target.stat()
-            if not self._supersedes(pointer):
+            pointer = successor(self.latest())
+            if pointer is None:
                 return False
             condition = {}  # only S3 is known to check one
             if "s3" in target.fs.protocol:
@@ -215,7 +261,7 @@ class Output:
                 else:
                     condition = {"IfNoneMatch": "*"}
             try:
-                target.fs.pipe_file(target.path, data, **condition)
+                target.fs.pipe_file(target.path, _as_json(pointer), **condition)
             except OSError as error:
                 code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
                 if code in ("PreconditionFailed", "ConditionalRequestConflict") or error.errno == errno.EEXIST:
@@ -261,28 +307,5 @@ class Output:
             Location.of(tempfile.gettempdir()).clear_leftovers()
 
 
-def supersedes(run_id: str, date: str, latest: Pointer | None) -> bool:
-    """Whether a run takes over from the latest. One that was dated in the future holds back no run that is not."""
-    if latest is None or latest.date <= date:
-        return True
-    return is_dated_ahead(latest.run_id, latest.date) and not is_dated_ahead(run_id, date)
-
-
-def is_dated_ahead(run_id: str, date: str) -> bool:
-    """Whether the date had come nowhere on earth when the run started."""
-    return date > (_started(run_id) + dt.timedelta(days=1)).isoformat()
-
-
-def _started(run_id: str) -> dt.date:
-    return dt.date.fromisoformat(run_id[:8])
-
-
-def _recency(record: RunFile) -> tuple[str, str]:
-    """A run that was dated in the future ranks by the day that it ran."""
-    if is_dated_ahead(record.run_id, record.date):
-        return _started(record.run_id).isoformat(), record.run_id
-    return record.date, record.run_id
-
-
-def _pointer(run_id: str, date: str) -> Pointer:
-    return Pointer(format_version=1, run_id=run_id, date=date, path=f"runs/{run_id}")
+def _as_json(pointer: Pointer) -> bytes:
+    return pointer.model_dump_json(indent=2, exclude_none=True).encode()

@@ -109,6 +109,8 @@ class RunFile(StoredPart):
     failed_checks: list[FailedCheck]
     fit: FitRecord | None
     """Null in a scoring run."""
+    held: str | None = None
+    """Why this fit was published without becoming the output's latest."""
     groups: GroupsRecord | None = None
     """Null without group_by."""
     alarms: AlarmsRecord | None = None
@@ -142,3 +144,7 @@ class Pointer(StoredPart):
     date: str
     path: str
     """Of the run folder, within the output."""
+    promotion: str | None = None
+    """The id of the last promotion by hand. Each names the one before, and one that nothing names never happened."""
+    displaced_date: str | None = None
+    """After a rollback, that of the run which it displaced. A backfill from before then does not take over."""

@@ -60,6 +60,15 @@ def following_commit(output: Output, staged: Staged, record: RunFile, target: Lo
     marker.remove()
 
 
+@contextmanager
+def following_promotion(output: Output, record: RunFile) -> Iterator[None]:
+    """Around the promotion of this run. If it named a file, that gets its scores again."""
+    if record.scores_file:
+        (output.staging / f"{record.run_id}.scores").write(record.scores_file.encode(), durable=True)
+    yield
+    mend(output)
+
+
 def mend(output: Output) -> None:
     """Bring the latest run's file up to date, if a run that named it died before it was sure of that."""
     markers = [found for name in output.staging.names() if (found := _MARKER.fullmatch(name))]

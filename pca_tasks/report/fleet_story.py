@@ -30,7 +30,7 @@ def story_of(record: RunFile, fitted: Fitted | Fleet, sample: Array | None) -> S
     figures = [(f"{sum(groups.statuses.values()):,}", "groups"), (f"{groups.needing_a_look:,}", "need a look")]
     return Story(
         *story.titles(record),
-        _headline(groups, record, fitted),
+        _headline(groups, record, fitted) + story.held_in_words(record),
         [*figures, *story.row_figures(record), (f"{fitted.k:,}", "components")],
         [section for section in sections if section],
         alarming=bool(groups.needing_a_look),

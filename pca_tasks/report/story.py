@@ -62,7 +62,7 @@ def run_story(record: RunFile, fitted: Fitted, sample: Array | None) -> Story:
         figures.append((_size(record.drift_size), "drift (1 is the threshold)"))
     return Story(
         *titles(record),
-        headline(record, fitted),
+        headline(record, fitted) + held_in_words(record),
         figures,
         [section for section in sections if section],
         alarming=bool(is_raised or record.drift or (record.fit and record.fit.dominance)),
@@ -80,6 +80,13 @@ def row_figures(record: RunFile) -> list[tuple[str, str]]:
     if record.alarms:
         figures.append((f"{record.alarms.rows:,}", "alarmed"))
     return figures
+
+
+def held_in_words(record: RunFile) -> str:
+    """For the end of a headline, with a space in front; or nothing."""
+    if record.held is None:
+        return ""
+    return f" Held until it is promoted, since {label(record.held, 300)}."
 
 
 def rejected_in_words(record: RunFile) -> str:

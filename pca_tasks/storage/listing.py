@@ -228,6 +228,6 @@ def refuse_overlap(place: Location, output: Location | None) -> None:
     """No output may be an input."""
     if output is None:
         return
-    ours = tuple(f"{output.real}/{name}/" for name in ("runs", "failed", "_staging", "_moments"))
+    ours = tuple(f"{output.real}/{name}/" for name in ("runs", "failed", "_staging", "_moments", "_history"))
     if place.real == output.real or f"{place.real}/".startswith(ours):
         raise PCAError(f"{place} is both the source and part of the output. Write somewhere else.")

@@ -272,3 +272,14 @@ def test_a_fleet_names_its_groups_in_artifacts_and_events(api):
         assert json.loads(sent[f"pca-score-{table}"]["data"])[0]["group"] == "m07"
     assert "m07 (alarm)" in sent["pca-score-summary"]["description"]
     assert "hunter2" not in str([sent, alarm])
+
+
+def test_a_held_refit_sends_its_event(api):
+    source, settings = save(frame(), "a.parquet"), {"promotion": "manual"}
+    fits = [pca_flow(source, "held", settings=settings) for _ in range(2)]
+    wanted = {
+        "event": {"name": ["pca.refit.held"]},
+        "resource": {"labels": {"pca.output": str(Path("held").absolute())}},
+    }
+    (event,) = wait_for(lambda: api("/events/filter", filter=wanted)["events"])
+    assert (event["payload"]["run_id"], event["payload"]["reason"]) == (fits[1].run_id, 'promotion="manual"')

@@ -19,7 +19,7 @@ from support import PLAIN, frame, process, same_fit, save
 from pca_tasks import Model, PCAError, fit, open_run, run, score
 from pca_tasks.engine.job import run_date
 from pca_tasks.executors.progress import listening
-from pca_tasks.publish.output import Output
+from pca_tasks.publish.succession import after_commit
 from pca_tasks.storage import location
 from pca_tasks.storage.location import Location
 
@@ -156,15 +156,15 @@ def test_racing_runs_leave_the_latest_date(out):
 
 def test_a_commit_on_s3_does_not_overwrite_one_it_never_saw(bucket, monkeypatch):
     run(frame(), bucket, date="2026-01-01")
-    supersedes, rivals = Output._supersedes, ["2026-01-09"]
+    rivals = ["2026-01-09"]
 
-    def overtaken(self, pointer):
-        answer = supersedes(self, pointer)
+    def overtaken(*arguments):
+        answer = after_commit(*arguments)
         if rivals:
             run(frame(), bucket, date=rivals.pop())
         return answer
 
-    monkeypatch.setattr(Output, "_supersedes", overtaken)
+    monkeypatch.setattr("pca_tasks.publish.output.after_commit", overtaken)
     run(frame(), bucket, date="2026-01-05")
     assert open_run(bucket).record.date == "2026-01-09"
 

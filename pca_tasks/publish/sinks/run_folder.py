@@ -8,11 +8,12 @@ import pyarrow as pa
 from pca_tasks.engine.incremental import results_by_file
 from pca_tasks.publish import scores_file
 from pca_tasks.publish.failures import recording_failure
-from pca_tasks.publish.output import Output, is_dated_ahead, supersedes
+from pca_tasks.publish.output import Output
 from pca_tasks.publish.part_writer import PartWriter, write_in_order, write_rejected_rows
 from pca_tasks.publish.parts import ParquetFile, part_name
 from pca_tasks.publish.run_file import RunFile
 from pca_tasks.publish.sinks.sink import Sink, refuse_as_target
+from pca_tasks.publish.succession import is_dated_ahead, supersedes
 from pca_tasks.scoring.outcome import Outcome
 from pca_tasks.scoring.projection import Projection
 from pca_tasks.storage.lakehouse import refuse_writing_in_table
@@ -72,7 +73,7 @@ class RunFolder(Sink):
             if self._table_file:
                 after_commit.enter_context(scores_file.following_commit(output, staged, record, self._table_file))
             output.seal(staged, record.model_dump_json(indent=2).encode())
-            is_latest = output.commit(staged.run_id, record.date)
+            is_latest = record.held is None and output.commit(staged.run_id, record.date)
         if not is_latest:  # another run may have overtaken this one since its record was made
             record.notes += [note for note in self._notes_on_standing(record) if note not in record.notes]
         if keep_runs := self._projection.plan.settings.keep_runs:
@@ -97,7 +98,7 @@ class RunFolder(Sink):
         notes = []
         if is_dated_ahead(record.run_id, record.date):
             notes.append(f"The date {record.date} is in the future. Any run with a date that is not will take over.")
-        if not supersedes(record.run_id, record.date, self._output.latest()):
+        if record.held is None and not supersedes(record.run_id, record.date, self._output.latest()):
             notes.append("This run did not become the output's latest, since that one has a later date.")
             latest = self._output.latest_record()
             if self._table_file and latest and scores_file.names_file(latest, self._table_file):
