@@ -13,6 +13,7 @@ deployments:
     parameters:
       source: data/sensors
       models: out/models
+      group_by: machine
 
   - name: daily
     entrypoint: flows/daily_scoring.py:daily_scoring

@@ -157,12 +157,14 @@ def contract(source: Source, /, *, config: Config = None, flags: Flags = None) -
     """Print a pandera contract to start from."""
     from pca_tasks.contract.inferred import starting_contract
     from pca_tasks.engine.job import Job
-    from pca_tasks.engine.plan import open_dataset
+    from pca_tasks.engine.plan import check_exclude, open_dataset
     from pca_tasks.features.roles import fit_roles
     from pca_tasks.sources.exclusion import Exclusion
 
     settings = _settings(config, flags)
-    dataset = open_dataset(source, Job.resolve(settings), Exclusion(settings.exclude or ()))
+    job = Job.resolve(settings)
+    dataset = open_dataset(source, job, Exclusion(settings.exclude or ()))
+    check_exclude(job, dataset)
     _print_document(starting_contract(fit_roles(dataset, settings, as_text=(), dropped=(), empty=())))
 
 

@@ -109,8 +109,8 @@ class WriteOptions(_PublishOptions, total=False):
 
     scores: bool
     """Project the rows and write their scores."""
-    promotion: Literal["always", "manual"]
-    """When a refit becomes the output's latest. With manual it is published, and held until it is promoted."""
+    promotion: Literal["always", "stable", "manual"]
+    """When a refit becomes the output's latest. With stable, only if its newest data did not drift."""
 
 
 class ScoreOptions(ProjectOptions, _PublishOptions, total=False):

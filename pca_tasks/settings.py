@@ -187,8 +187,8 @@ class Settings(BaseModel):
     """Also publish the scores as this one Parquet file."""
     report: Annotated[bool, _WRITING] = True
     """Write report.html."""
-    promotion: Annotated[Literal["always", "manual"], Use("write_parquet", fit_only=True)] = "always"
-    """When a refit becomes the output's latest. With manual it is published, and held until it is promoted."""
+    promotion: Annotated[Literal["always", "stable", "manual"], Use("write_parquet", fit_only=True)] = "always"
+    """When a refit becomes the output's latest. With stable, only if its newest data did not drift."""
     keep_runs: Annotated[int | None, _WRITING] = Field(None, ge=1)
     """Number of runs to retain in the output. Unset: all."""
     timezone: str = "UTC"

@@ -11,11 +11,13 @@ from pca_tasks.engine.binding import BoundContract, bind_contract
 from pca_tasks.engine.cache import Cache, open_cache
 from pca_tasks.engine.job import Job
 from pca_tasks.engine.scan import Accumulator, Result, scan
+from pca_tasks.errors import suggestion
 from pca_tasks.features.groups import Groups
 from pca_tasks.features.layout import Layout
 from pca_tasks.features.roles import Roles, fit_roles, scoring_roles
 from pca_tasks.features.verdict import Failure
 from pca_tasks.settings import Settings
+from pca_tasks.sources.columns import select_columns
 from pca_tasks.sources.dataset import Dataset
 from pca_tasks.sources.exclusion import Exclusion, Needs
 from pca_tasks.sources.opening import Opener
@@ -30,6 +32,7 @@ class Plan:
     contract: BoundContract
     roles: Roles
     cache: Cache | None = None  # of an incremental fit
+    known: Collection[str] | None = None  # the columns that the model before this fit analysed
     groups: Groups | None = None  # with group_by or time, once they are found
 
     def __post_init__(self) -> None:
@@ -77,17 +80,18 @@ class Plan:
 
     def without_columns(self, empty: Collection[str]) -> Self:
         """The plan of a fit again, once it is known that these columns have no values."""
-        return replace(self, roles=_fit_roles(self.job, self.dataset, self.contract, empty))
+        return replace(self, roles=_fit_roles(self.job, self.dataset, self.contract, empty, self.known))
 
 
-def plan_fit(source: object, job: Job) -> Plan:
+def plan_fit(source: object, job: Job, known: Collection[str] | None) -> Plan:
     contract = Contract.load(job.settings.contract)
     cache = open_cache(job)
     dataset = open_dataset(source, job, Exclusion(job.settings.exclude or (), needs=contract.needs()), cache)
+    check_exclude(job, dataset)
     if cache:
         cache.forget_files_other_than(dataset.files)
     bound = bind_contract(job, dataset, contract, contract.stored())
-    return Plan(job, dataset, bound, _fit_roles(job, dataset, bound, ()), cache)
+    return Plan(job, dataset, bound, _fit_roles(job, dataset, bound, (), known), cache, known)
 
 
 def plan_scoring(
@@ -105,6 +109,7 @@ def plan_scoring(
         dataset = source
     else:
         dataset = open_dataset(source, job, exclusion, group_by=[column.name for column in layout.keys])
+    check_exclude(job, dataset, excluded)
     bound = bind_contract(job, dataset, contract, stored)
     roles = scoring_roles(dataset, settings, layout, exclusion=exclusion, as_text=bound.as_text, dropped=bound.dropped)
     return Plan(job, dataset, bound, roles)
@@ -121,5 +126,20 @@ def open_dataset(
     return Dataset(job.dated(source), opener)
 
 
-def _fit_roles(job: Job, dataset: Dataset, contract: BoundContract, empty: Collection[str]) -> Roles:
-    return fit_roles(dataset, job.settings, as_text=contract.as_text, dropped=contract.dropped, empty=empty)
+def check_exclude(job: Job, dataset: Dataset, remembered: Collection[str] = ()) -> None:
+    """A name that matches nothing may be a slip that lets a column out. But an older day may well lack it."""
+    for pattern in job.settings.exclude or ():
+        if select_columns([pattern], dataset.columns, None):
+            continue
+        is_no_slip = pattern in remembered or (job.is_backfill and not suggestion(pattern, dataset.columns))
+        if not is_no_slip:
+            select_columns([pattern], dataset.columns, "exclude")  # which raises
+        dataset.notes.append(f"exclude names {pattern!r}, which no column of these rows matches.")
+
+
+def _fit_roles(
+    job: Job, dataset: Dataset, contract: BoundContract, empty: Collection[str], known: Collection[str] | None
+) -> Roles:
+    return fit_roles(
+        dataset, job.settings, as_text=contract.as_text, dropped=contract.dropped, empty=empty, known=known
+    )

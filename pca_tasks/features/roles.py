@@ -20,6 +20,8 @@ from pca_tasks.sources.exclusion import Exclusion
 from pca_tasks.sources.identifiers import are_whole, could_be_dates, is_named_like_a_date, is_named_like_an_id
 from pca_tasks.sources.numbers import is_number
 
+NEW_COLUMN = "new, and not yet in every file"
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -33,11 +35,20 @@ class Roles:
 
 
 def fit_roles(
-    dataset: Dataset, settings: Settings, *, as_text: Collection[str], dropped: Collection[str], empty: Collection[str]
+    dataset: Dataset,
+    settings: Settings,
+    *,
+    as_text: Collection[str],
+    dropped: Collection[str],
+    empty: Collection[str],
+    known: Collection[str] | None = None,
 ) -> Roles:
-    """Roles for a fit. The contract calls `as_text` text and filters `dropped` out; `empty` has no values."""
+    """Roles for a fit. The contract calls `as_text` text and filters `dropped` out; `empty` has no values.
+
+    `known` has the columns that the model before analysed. Any other may be in only some files, and is then left out.
+    """
     columns = dataset.columns
-    excluded = {*select_columns(settings.exclude, columns, "exclude"), *dropped}
+    excluded = {*select_columns(settings.exclude, columns, None), *dropped}
     kept = None
     if settings.keep is not None:
         kept = select_columns(settings.keep, columns, "keep")
@@ -67,6 +78,8 @@ def fit_roles(
             reasons[name] = "not in features"
         elif name not in named and kept is not None and name in kept:
             reasons[name] = "in keep"
+        elif known is not None and name not in known and column.absent_from and column.holds_numbers:
+            reasons[name] = NEW_COLUMN
         elif name in empty or column.is_empty:
             reasons[name] = "no values"
         elif name in as_text:
@@ -120,7 +133,6 @@ def scoring_roles(
     kept = None
     if settings.keep is not None:
         kept = select_columns(settings.keep, columns, "keep")
-    select_columns(settings.exclude, columns, "exclude")  # each must match
     excluded = {*exclusion.among(columns), *dropped}
     layout = replace(_with_gaps_as(settings, layout), float32=layout.float32 and columns[layout.names[0]].is_float32)
     if layout.fills_gaps and layout.needs_whole_rows:

@@ -1,7 +1,10 @@
 """A refit beside the model before it: what changed, and whether the data drifted."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from pca_tasks.core import Array
 from pca_tasks.core.basis import similarity, subspace_angle
 from pca_tasks.core.drift import Drift, Evidence, assess
 from pca_tasks.core.fitted import Fitted
@@ -22,9 +25,22 @@ def change_since(previous: Fitted, fitted: Fitted) -> Change:
     )
 
 
-def drift_since(previous: Fitted, training: Training) -> Drift:
-    """From the sample of the new training rows. A feature that is gone counts as a gap, and is not itself judged."""
-    features, is_level, x = training.layout.features, previous.scaler.is_level, training.sample.rows
+class SampledRows(NamedTuple):
+    """Some rows of a refit."""
+
+    features: tuple[str, ...]
+    sample: Array
+    rows: int  # that passed
+    rejected_gaps: Array  # for each feature, as a share of all the rows
+
+    @classmethod
+    def of(cls, training: Training) -> "SampledRows":
+        return cls(training.layout.features, training.sample.rows, training.moments.n, training.rejected_gaps)
+
+
+def drift_since(previous: Fitted, new: SampledRows) -> Drift:
+    """A feature that is gone counts as a gap, and is not itself judged."""
+    features, is_level, x = new.features, previous.scaler.is_level, new.sample
     position = {name: i for i, name in enumerate(features)}
     positions = np.array([position.get(name, -1) for name in previous.features])
     is_present = positions >= 0
@@ -33,10 +49,10 @@ def drift_since(previous: Fitted, training: Training) -> Drift:
     found = previous.diagnose(x, has_gaps=True)
     evidence = Evidence(
         sample=x,
-        rows=training.moments.n,
+        rows=new.rows,
         judged=len(x),
         causes=np.bincount(found.cause[found.outlier], minlength=len(positions)),
-        rejected_gaps=np.where(is_present, training.rejected_gaps[positions], 0),
+        rejected_gaps=np.where(is_present, new.rejected_gaps[positions], 0),
         compared=is_present | is_level,
     )
     return assess(previous, evidence)

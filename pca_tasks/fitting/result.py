@@ -1,7 +1,7 @@
 """What a fit learns besides its model. It reaches run.json when the training data is written."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pca_tasks.core.drift import Drift
@@ -66,3 +66,4 @@ class FitResult:
     angles: Mapping[int, float]  # in degrees, between each group's components and those before
     silent: Sequence[Key]  # groups of the model before that have no row now
     seconds: float
+    held_groups: Mapping[int, str] = field(default_factory=dict)  # that keep their old models, and why

@@ -3,13 +3,15 @@
 from prefect.events import emit_event
 from prefect.logging import get_run_logger
 
-from pca_tasks.errors import quoted, readable_path, shorten, without_secrets
+from pca_tasks.errors import count, quoted, readable_path, shorten, without_secrets
 from pca_tasks.orchestration.artifacts import key, only_warning
+from pca_tasks.orchestration.lineage import deployment_id
 from pca_tasks.pipeline.results import Written
 from pca_tasks.publish.run_file import EpisodeRecord, RunFile
 from pca_tasks.report.episodes import episode_in_words
 
 DRIFT_EVENT, ALARM_EVENT, HELD_EVENT = "pca.drift.detected", "pca.alarm.raised", "pca.refit.held"
+_KINDS = {DRIFT_EVENT: "drift", ALARM_EVENT: "alarm", HELD_EVENT: "held"}
 _MOST_GROUPS, _LONGEST_TEXT = 20, 200
 
 
@@ -36,8 +38,11 @@ def announce_alarms(written: Written, output: object) -> None:
 
 
 def announce_held(record: RunFile, output: object) -> None:
-    if record.held is not None:
-        _send(HELD_EVENT, record, output, {"reason": record.held})
+    reason = record.held
+    if reason is None and record.groups is not None and (held := record.groups.statuses.get("held")):
+        reason = f"{count(held, 'group')} kept the old model"
+    if reason is not None:
+        _send(HELD_EVENT, record, output, {"reason": reason})
 
 
 def _episode(episode: EpisodeRecord) -> dict[str, object]:
@@ -62,7 +67,10 @@ def _send(event: str, record: RunFile, output: object, payload: dict[str, object
             "prefect.resource.name": key("model"),
             "pca.run": "refit" if record.fit else "scoring",
             "pca.output": _place(output),
+            "pca.cause": "new" if record.new_causes is None or _KINDS[event] in record.new_causes else "known",
         }
+        if deployment := deployment_id():
+            resource["pca.deployment"] = str(deployment)
         facts = record.model_dump(
             include={"run_id", "date", "source", "model_id", "rows_scored", "rows_flagged", "drift_size"}
         )

@@ -19,6 +19,14 @@ def scheduled_time() -> dt.datetime | None:
     return flow_run.expected_start_time
 
 
+def deployment_id() -> UUID | None:
+    """Of the outermost flow run, if it has one."""
+    flow_run = _current()
+    if flow_run is None:
+        return None
+    return _outermost(flow_run.id).deployment_id
+
+
 def job_names() -> tuple[str, ...]:
     """The outermost flow, its deployment if it has one, and this flow if it is a subflow."""
     flow_run = _current()

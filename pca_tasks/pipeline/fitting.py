@@ -14,7 +14,7 @@ from pca_tasks.executors.cores import blas_threads, granted_cores
 from pca_tasks.executors.threads import Threads
 from pca_tasks.features.fleet import Fleet, models_by_group, silent_groups
 from pca_tasks.features.layout import Layout
-from pca_tasks.fitting.comparison import change_since, drift_since
+from pca_tasks.fitting.comparison import SampledRows, change_since, drift_since
 from pca_tasks.fitting.dominance import find_dominance
 from pca_tasks.fitting.iteration import times_covariance
 from pca_tasks.fitting.result import FitResult
@@ -64,7 +64,7 @@ def fit_pca(data: Data, scaling: Scaling, job: Job) -> Model | ModelSet:
             trainings, models = {0: training}, {0: fitted}
         record.dominance, wild_rows = find_dominance(plan, trainings)
         compared = sorted(models.keys() & previous.keys())
-        drifts = {group: drift_since(previous[group], trainings[group]) for group in compared}
+        drifts = {group: drift_since(previous[group], SampledRows.of(trainings[group])) for group in compared}
         angles = {
             group: change_since(previous[group], models[group]).subspace_angle for group in compared if plan.layout.keys
         }

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 import pandas as pd
 import pyarrow as pa
 
-from pca_tasks.core import Array
 from pca_tasks.engine.grouping import with_groups
 from pca_tasks.engine.job import Job
 from pca_tasks.engine.plan import plan_scoring
 from pca_tasks.errors import count
 from pca_tasks.features.groups import UNSEEN
 from pca_tasks.fitting.result import FitResult
-from pca_tasks.fitting.summary import FleetTraining
+from pca_tasks.fitting.summary import FleetTraining, Training
 from pca_tasks.model import Model, ModelSet
 from pca_tasks.pipeline.validation import Data
 from pca_tasks.publish.failures import enforce, recording_failure
@@ -39,13 +38,13 @@ class Scores:
         timings: Mapping[str, float],
         *,
         fit: FitResult | None = None,
-        training_sample: Array | None = None,
+        trainings: Mapping[int, Training] | None = None,
     ) -> None:
         self.projection = projection
         self.model = model
         self.timings = timings  # of the steps so far, in seconds
         self.fit = fit
-        self.training_sample = training_sample
+        self.trainings = trainings or {}  # of a fit, by group. Without keys, all rows are group 0
 
     @property
     def job(self) -> Job:
@@ -78,8 +77,8 @@ def project_training(data: Data, model: Model | ModelSet, job: Job) -> Scores:
     projection = Projection(data.plan.with_job(job), model.fitted, data.training.rejects)
     timings = {"validate": data.seconds, "fit": fit.seconds}
     if isinstance(data.training, FleetTraining):
-        return Scores(projection, model, timings, fit=fit)
-    return Scores(projection, model, timings, fit=fit, training_sample=data.training.sample.rows)
+        return Scores(projection, model, timings, fit=fit, trainings=data.training.members)
+    return Scores(projection, model, timings, fit=fit, trainings={0: data.training})
 
 
 def project_new(source: object, model: Model | ModelSet | Location, job: Job) -> Scores:

@@ -12,6 +12,7 @@ from pca_tasks.errors import count
 from pca_tasks.fitting.first_pass import as_training, summarize
 from pca_tasks.fitting.summary import FleetTraining, Training
 from pca_tasks.publish.failures import enforce, recording_failure
+from pca_tasks.publish.output import Output
 from pca_tasks.scoring.rejected import rejected_frame
 
 if TYPE_CHECKING:
@@ -55,7 +56,13 @@ def validate(source: object, job: Job) -> Data:
     """Check a source's rows and take their moments, in one streaming pass."""
     started = time.perf_counter()
     with recording_failure(job.output), job.executor():
-        plan, summary = summarize(plan_fit(source, job))
+        plan, summary = summarize(plan_fit(source, job, _analysed_before(job)))
         enforce(plan, summary.rejects, kept_in=job.output)
     plan, training = as_training(plan, summary)
     return Data(plan, training, time.perf_counter() - started)
+
+
+def _analysed_before(job: Job) -> list[str] | None:
+    if job.output is None or (latest := Output(job.output).latest_record()) is None:
+        return None
+    return latest.columns.analysed

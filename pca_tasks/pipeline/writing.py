@@ -15,15 +15,17 @@ from pca_tasks.engine.job import Job
 from pca_tasks.errors import DriftDetected, PCAError, quoted
 from pca_tasks.features.keys import key_in_words
 from pca_tasks.pipeline.projection import Scores
+from pca_tasks.pipeline.promotion import Decision, decide
 from pca_tasks.pipeline.results import Run, Written
+from pca_tasks.publish.causes import new_causes
 from pca_tasks.publish.failures import enforce
 from pca_tasks.publish.output import Output
 from pca_tasks.publish.recording import record_of
 from pca_tasks.publish.run_file import RunFile
 from pca_tasks.publish.run_tables import write_table
 from pca_tasks.publish.sinks import sink_for
+from pca_tasks.publish.sinks.run_folder import RunFolder
 from pca_tasks.scoring.outcome import Outcome
-from pca_tasks.settings import Settings
 from pca_tasks.storage.location import Location
 
 
@@ -31,32 +33,30 @@ def write_parquet(scores: Scores, target: Location, job: Job) -> Written:
     """Compute the scores and publish them at the target."""
     started = time.perf_counter()
     plan = scores.projection.plan.with_job(job)
-    projection = replace(scores.projection, plan=plan)
+    kind, fit, decision = sink_for(target), scores.fit, Decision(scores.model)
+    if fit is not None and kind is RunFolder:
+        decision = decide(scores, Output(target), plan.settings.promotion)
+        fit = replace(fit, held_groups=decision.held_groups)
+    projection = replace(scores.projection, plan=plan, fitted=decision.model.fitted)
     if not plan.settings.scores and scores.fit is None:
         raise PCAError("scores=False leaves a scoring run nothing to do.")
 
     with ExitStack() as cleanup:
-        sink = sink_for(target)(target, projection, cleanup)
+        sink = kind(target, projection, cleanup)
         outcome = sink.write()
         enforce(plan, outcome.rejects, kept_in=sink.output)
         timings = {**scores.timings, "write": time.perf_counter() - started}
-        record, tables = record_of(projection, outcome, scores.fit, sink.run_id, timings)
+        record, tables = record_of(projection, outcome, fit, sink.run_id, timings)
+        record.held, record.baselines = decision.held, decision.baselines
+        if sink.output is not None:
+            record.new_causes = new_causes(record, Output(sink.output))
         if scores.fit is None and record.drift and plan.settings.on_drift == "fail":
             raise _drift_error(record)
-        if scores.fit is not None and sink.output is not None:
-            record.held = _why_held(Output(sink.output), plan.settings)
-        run = Run(sink.path, record, scores.model, _rows_to_plot(scores, outcome), tables)
+        run = Run(sink.path, record, decision.model, _rows_to_plot(scores, outcome), tables)
         sink.commit(record, partial(_attach, run, tables, with_report=plan.settings.report))
     if scores.fit is not None:
         tidy_cache(plan)
     return Written(sink, run)
-
-
-def _why_held(output: Output, settings: Settings) -> str | None:
-    """An output's first fit is never held, or it would have no model."""
-    if settings.promotion == "manual" and output.latest_record() is not None:
-        return 'promotion="manual"'
-    return None
 
 
 def _attach(run: Run, tables: Mapping[str, pa.Table], folder: Location, *, with_report: bool) -> None:
@@ -68,9 +68,11 @@ def _attach(run: Run, tables: Mapping[str, pa.Table], folder: Location, *, with_
 
 
 def _rows_to_plot(scores: Scores, outcome: Outcome) -> Array | None:
-    if outcome.samples and not scores.model.layout.keys:
+    if scores.model.layout.keys:
+        return None
+    if outcome.samples:
         return join(outcome.samples).rows
-    return scores.training_sample
+    return next((training.sample.rows for training in scores.trainings.values()), None)
 
 
 def _drift_error(record: RunFile) -> DriftDetected:

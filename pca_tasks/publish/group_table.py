@@ -39,6 +39,7 @@ class _Group:
     drift: Drift | None = None
     rows_alarmed: int = 0
     alarm_cause: str | None = None  # of its worst serious episode
+    held: str | None = None
     wild_rows: int = 0
     angle: float | None = None
 
@@ -61,6 +62,8 @@ class _Group:
         if self.has_failed or self.model is None or self.rejects.rows == self.rows_in:
             failure, rows = self.rejects.failures.most_common(1)[0]
             return "failed", f"{failure} in {count(rows, 'row')}"
+        if self.held is not None:
+            return "held", f"it keeps its old model, since {self.held}"
         if self.alarm_cause is not None and not is_fit:
             return "alarm", f"most of all in {self.alarm_cause!r}"
         if self.drifted_features:
@@ -75,7 +78,7 @@ class _Group:
             return 0, False, -self.rejects.rows / self.rows_in
         if status in ("alarm", "drift"):
             has_both = status == "alarm" and bool(self.drifted_features)
-            return 1, not has_both, -max(self.rows_flagged, self.rows_alarmed) / self.rows_in
+            return _STATUSES.index("alarm"), not has_both, -max(self.rows_flagged, self.rows_alarmed) / self.rows_in
         return _STATUSES.index(status), False, -(self.wild_rows or self.rejects.rows) * (status != "ok")
 
 
@@ -138,6 +141,7 @@ def _groups(
         return groups + [_Group(key) for key in silent_groups(fleet, known)]
     for number, group in enumerate(groups):
         group.wild_rows, group.angle = fit.wild_rows.get(number, 0), fit.angles.get(number)
+        group.held = fit.held_groups.get(number)
     return groups + [_Group(key) for key in fit.silent]
 
 

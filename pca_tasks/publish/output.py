@@ -7,7 +7,7 @@ import errno
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
@@ -78,6 +78,10 @@ class Output:
         except NotFound:  # deleted by hand
             return None
 
+    def newest_records(self, runs: int) -> list[RunFile]:
+        """Of those that were made last, whether or not they became the latest."""
+        return list(self._records(self._run_ids("runs")[:runs]).values())
+
     def folder_of(self, run_id: str) -> Location:
         return self.root / "runs" / run_id
 
@@ -147,10 +151,10 @@ class Output:
 
         self._swap(promoted)
 
-    def prune(self, keep: int) -> None:
+    def prune(self, keep: int, baselines: Collection[str] = ()) -> None:
         """Keep the newest runs by date, and as many failures. The latest run counts as one, and always stays.
 
-        So does every run that was promoted by hand.
+        So does every run that was promoted by hand, and those that hold these baselines or the latest run's.
         """
         with suppress(PCAError):  # the run is published; the next one tries again
             # In this order: a run that is listed and has no lease can become the latest only by a promotion.
@@ -161,9 +165,11 @@ class Output:
                     self._delete(self.root / "failed" / name, _RECORDS["failed"])
             if len(runs) <= keep:
                 return
+            latest = self.latest_record()
+            spared = {*leased, *baselines, *(latest.baselines if latest else ())}
             for name in self._beyond(runs, keep):
                 with self._locked():
-                    if name not in leased and name not in self._promoted_runs():
+                    if name not in spared and name not in self._promoted_runs():
                         self.history.keep_summary(name)
                         self._delete(self.folder_of(name), _RECORDS["runs"])
 

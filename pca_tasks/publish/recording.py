@@ -10,6 +10,8 @@ import pyarrow as pa
 
 import pca_tasks
 from pca_tasks.core.drift import Drift
+from pca_tasks.errors import quoted
+from pca_tasks.features.roles import NEW_COLUMN
 from pca_tasks.fitting.result import FitResult
 from pca_tasks.publish.documents import FORMAT_VERSION
 from pca_tasks.publish.episode_table import episode_table
@@ -63,6 +65,8 @@ def record_of(
         versions=_versions(),
         timings={step: round(seconds, 4) for step, seconds in timings.items()},
     )
+    if new := [name for name, reason in plan.roles.reasons.items() if reason == NEW_COLUMN]:
+        record.notes.append(f"Left out until every file has it, since the model before lacks it: {quoted(new)}.")
     if settings.scores_path:
         record.scores_file = str(Location.of(settings.scores_path))
     if fit is None:

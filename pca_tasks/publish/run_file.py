@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from pca_tasks.core.drift import Move
 from pca_tasks.fitting.result import FitRecord
@@ -33,7 +33,7 @@ class InputRecord(StoredPart):
 
 
 # From the most pressing.
-Status = Literal["failed", "alarm", "drift", "silent", "unseen", "not fitted", "no key", "wild rows", "ok"]
+Status = Literal["failed", "held", "alarm", "drift", "silent", "unseen", "not fitted", "no key", "wild rows", "ok"]
 
 
 class GroupRecord(StoredPart):
@@ -111,6 +111,10 @@ class RunFile(StoredPart):
     """Null in a scoring run."""
     held: str | None = None
     """Why this fit was published without becoming the output's latest."""
+    baselines: list[str] = Field(default=[])
+    """With stable promotion, the runs whose models its newest data was held against."""
+    new_causes: list[Literal["alarm", "drift", "held"]] | None = None
+    """The kinds of its trouble that have a cause which the output's last runs did not have. Null without an output."""
     groups: GroupsRecord | None = None
     """Null without group_by."""
     alarms: AlarmsRecord | None = None

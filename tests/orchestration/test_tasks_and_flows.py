@@ -2,9 +2,11 @@
 
 import asyncio
 import datetime as dt
+import http.server
 import json
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import duckdb
@@ -13,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from prefect import flow
+from prefect.blocks.notifications import CustomWebhookNotificationBlock
 from prefect.settings import PREFECT_RESULTS_PERSIST_BY_DEFAULT, temporary_settings
 from schema_models import Positive
 from support import ROOT, WINE, close, fleet, frame, process, program, save, wait_for
@@ -169,7 +172,27 @@ def sensors(day, shift=0):
     save((x + [60 + shift, 50, 0, 0]).assign(machine="m1"), f"data/sensors/date={day}/part.parquet")  # noqa: RUF005
 
 
-def test_deployments_on_a_worker(api):
+@pytest.fixture
+def webhook():
+    """The address of a server on loopback, and what has been posted to it."""
+    posted = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", posted
+        server.shutdown()
+
+
+def test_deployments_on_a_worker(api, webhook):
+    address, posted = webhook
+    message = {"subject": "{{subject}}", "body": "{{body}}"}
+    CustomWebhookNotificationBlock(name="on-call", url=address, json_data=message).save("on-call")
     for folder in ("flows", "schemas"):
         shutil.copytree(ROOT / folder, folder)
     shutil.copy(ROOT / "prefect.yaml", ".")
@@ -186,7 +209,9 @@ def test_deployments_on_a_worker(api):
 
     prefect("work-pool", "create", "pca", "--type", "process")
     prefect("deploy", "--all")
-    subprocess.run([program("python"), "flows/drift_automation.py"], check=True, capture_output=True)
+    subprocess.run(
+        [program("python"), "flows/drift_automation.py", "custom-webhook/on-call"], check=True, capture_output=True
+    )
     deployments = {deployment["name"]: deployment for deployment in api("/deployments/filter")}
     assert deployments["nightly"]["schedules"][0]["schedule"]["cron"] == "30 23 * * *"
 
@@ -203,21 +228,21 @@ def test_deployments_on_a_worker(api):
         for run_id in (start("nightly"), start("on-demand")):
             finish(id={"any_": [run_id]})
         assert (open_run("out/models").rows_in, open_run("out/models").record.date) == (900, "2026-03-05")
+        score_flow(save(pd.read_parquet("data/sensors").assign(pressure=9.0), "other.parquet"), "out/models", "other")
         sensors(days[2], shift=30)
-        finish(id={"any_": [start("daily", date=str(days[0]))]})
-        finish(id={"any_": [start("daily")]})
-        finish(
-            deployment_id={"any_": [deployments["nightly"]["id"]]},
-            expected_start_time={"after_": "2026-03-06T00:00:00Z"},
-        )
+        for name, parameters in [("daily", {}), ("daily", {"date": str(days[2])}), ("nightly", {})]:
+            finish(id={"any_": [start(name, **parameters)]})
+        wait_for(lambda: len(posted) >= 2)
 
-    assert (open_run("out/scoring").record.date, open_run("out/scoring").drift) == ("2026-03-05", True)
-    assert sorted(pd.read_parquet("out/scores").date.unique()) == ["2026-03-03", "2026-03-05"]
-    assert open_run("out/models").files_read == 1  # the automation's refit
-    events = api("/events/filter", filter={"event": {"name": ["pca.drift.detected"]}})["events"]
-    assert [event["payload"]["features"][0] for event in events if event["resource"]["pca.run"] == "scoring"] == [
-        "temperature"
+    # Neither the other job nor the rerun notified.
+    assert [one["subject"] for one in posted] == [
+        "daily-scoring/daily: pca.drift.detected",
+        "nightly-refit/nightly: pca.refit.held",
     ]
+    assert all("temperature" in one["body"] and "m1: drift" in one["body"] for one in posted)
+    assert (open_run("out/scoring").record.date, open_run("out/scoring").drift) == ("2026-03-05", True)
+    assert pd.read_parquet("out/scores").groupby("date", observed=True).size().to_dict() == {"2026-03-05": 300}
+    assert pca_tasks.history("out/models").in_force.tolist() == [True, False]
     keys = [artifact["key"] for artifact in api("/artifacts/filter")]
     assert [keys.count(f"{job}-summary") for job in ("nightly-refit-nightly-pca", "daily-scoring-daily-pca-score")] == [
         2,

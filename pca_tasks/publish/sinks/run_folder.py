@@ -77,7 +77,7 @@ class RunFolder(Sink):
         if not is_latest:  # another run may have overtaken this one since its record was made
             record.notes += [note for note in self._notes_on_standing(record) if note not in record.notes]
         if keep_runs := self._projection.plan.settings.keep_runs:
-            output.prune(keep_runs)  # under the lease, so that a backfill does not prune itself
+            output.prune(keep_runs, record.baselines)  # under the lease, so that a backfill does not prune itself
 
     def _write_only_rejected(self) -> Outcome:
         plan, rejector, rejects = self._projection.plan, self._projection.rejector, self._projection.known_rejects

@@ -1,0 +1,95 @@
+"""The newest rows of a refit, which tell whether its data is still what it was."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from pca_tasks.contract.checker import Checked
+from pca_tasks.core import Array
+from pca_tasks.core.sample import Rate, Sample, by_group, group_rates, join, sampling_rate
+from pca_tasks.engine.plan import Plan
+from pca_tasks.engine.scan import Accumulator, scan_by_unit
+from pca_tasks.features.verdict import Rejects
+from pca_tasks.fitting.comparison import SampledRows
+from pca_tasks.fitting.summary import Training
+from pca_tasks.sources.inputs import Input
+from pca_tasks.storage.listing import last_partitions
+
+_NEWEST_SHARE, _LEAST_ROWS = 0.1, 20  # of a sample, where the source has no last partition
+
+
+@dataclass(frozen=True)
+class _Sampled:
+    passed: Array  # for each group
+    rejects: Rejects
+    samples: list[Sample]
+
+    def __add__(self, later: "_Sampled") -> "_Sampled":
+        return _Sampled(self.passed + later.passed, self.rejects + later.rejects, self.samples + later.samples)
+
+
+@dataclass(frozen=True)
+class _Sampler(Accumulator[Checked, _Sampled]):
+    label = "Checking the newest rows"
+
+    rate: Rate
+
+    def take(self, rows: Checked) -> _Sampled:
+        passed = np.array([len(rows.x)])
+        if rows.all_groups is not None:
+            passed = np.bincount(rows.groups, minlength=rows.group_count)
+        return _Sampled(passed, rows.rejects(), rows.sample(self.rate))
+
+
+def newest_rows(plan: Plan, trainings: Mapping[int, Training]) -> dict[int, list[SampledRows]]:
+    """For each group, its rows in the source's last partition, which is read again.
+
+    One that has none there, or all, gets its last tenth instead, and all its rows.
+    """
+    in_last = _in_partition(plan, _last_partition(plan))
+    found = {}
+    for group, training in trainings.items():
+        whole = SampledRows.of(training)
+        if group in in_last and in_last[group].rows < whole.rows:
+            found[group] = [in_last[group]]
+            continue
+        last = whole.sample[-max(round(_NEWEST_SHARE * len(whole.sample)), _LEAST_ROWS) :]
+        found[group] = [whole, whole._replace(sample=last, rows=whole.rows * len(last) // len(whole.sample))]
+    return found
+
+
+def _last_partition(plan: Plan) -> list[Input]:
+    """Empty if that would be the whole source."""
+    inputs = {item.file.location.path: item for item in plan.dataset.inputs if item.file}
+    if len(inputs) < 2:
+        return []
+    files = [item.file for item in inputs.values() if item.file]
+    last = last_partitions(files, 1, None, [column.name for column in plan.layout.keys])
+    if len(last) == len(files):
+        return []
+    return [inputs[file.location.path] for file in last]
+
+
+def _in_partition(plan: Plan, inputs: list[Input]) -> dict[int, SampledRows]:
+    if not inputs:
+        return {}
+    layout, groups, rows = plan.layout, plan.groups, sum(item.rows for item in inputs)
+    rate: Rate = sampling_rate(rows, len(layout.features))
+    if groups is not None:
+        rate = group_rates(np.ceil(groups.rows * (rows / plan.dataset.rows)), len(layout.features))
+    done = scan_by_unit(plan.job, plan.dataset, plan.checker, _Sampler(rate), inputs=inputs)
+    found = sum((unit.result for unit in done), _Sampled(np.zeros(1, int), Rejects(), []))
+    if not found.samples:
+        return {}
+
+    samples, rejects = {0: join(found.samples)}, {0: found.rejects}
+    if groups is not None:
+        samples, counts = by_group(found.samples), found.rejects.of_groups(len(groups))
+        rejects = {group: counts.of(group) for group in samples}
+    sampled = {}
+    for group, sample in samples.items():
+        passed = int(found.passed[group])
+        gaps = layout.rejected_gaps(rejects[group], passed + rejects[group].rows)
+        sampled[group] = SampledRows(layout.features, sample.rows, passed, gaps)
+    return sampled
