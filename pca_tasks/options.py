@@ -15,6 +15,8 @@ class ProjectOptions(TypedDict, total=False):
     """Columns that are neither analysed nor written anywhere."""
     contract: object
     """A pandera contract: a YAML or JSON file, module:name, or in Python a schema or DataFrameModel."""
+    where: str | None
+    """A SQL condition on each row, as DuckDB reads it. Other rows are no part of the run."""
     missing: Literal["reject", "drop", "mean", "error"] | None
     """What a missing feature cell does. Unset: reject the row; when scoring, as the model was fitted."""
     max_rejected: float

@@ -125,6 +125,8 @@ class Settings(BaseModel):
     """The column that orders the rows, within each group. It adds pca_surprise, pca_alarm and episodes."""
     contract: PlaceOrObject = None
     """A pandera contract: a YAML or JSON file, module:name, or in Python a schema or DataFrameModel."""
+    where: str | None = None
+    """A SQL condition on each row, as DuckDB reads it. Other rows are no part of the run."""
     missing: Literal["reject", "drop", "mean", "error"] | None = None
     """What a missing feature cell does. Unset: reject the row; when scoring, as the model was fitted."""
     max_rejected: float = Field(0.01, ge=0, le=1)

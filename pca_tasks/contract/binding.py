@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pandera.pandas as pandera
 import pyarrow as pa
@@ -47,6 +48,9 @@ def bind(schema: pandera.DataFrameSchema, dataset: Dataset, missing: MissingValu
     frame = None
     if isinstance(dataset.inputs[0].held, pd.DataFrame):
         frame = dataset.inputs[0].held
+        if dataset.where is not None:
+            batches = dataset.batches(dataset.where.names, dataset.inputs, len(frame))
+            frame = frame[np.concatenate([dataset.where.keeps(batch) for batch in batches])]
     index = _index_columns(dataset, frame)
     if len(dataset.inputs) == 1:
         row_numbers = dataset.inputs[0].row_numbers

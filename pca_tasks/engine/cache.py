@@ -50,6 +50,8 @@ class Cache:
         self._facts_changed = False
 
     def entry(self, item: Input, cache_key: str) -> "Entry":
+        if item.rows < item.all_rows:  # so that a change of where costs only the files whose rows it changes
+            cache_key = f"{cache_key} keeping {item.kept_digest}"
         name = self._name(item, cache_key)
         return Entry(self, item, cache_key, self.folder / name, exists=name in self._present or name in self._facts)
 

@@ -108,4 +108,14 @@ def _dated(where: object, date: dt.date) -> object:
 
 
 def _dated_settings(settings: Settings, date: dt.date) -> Settings:
-    return settings.model_copy(update={name: _dated(getattr(settings, name), date) for name in _DATED_OPTIONS})
+    dated = {name: _dated(getattr(settings, name), date) for name in _DATED_OPTIONS}
+    if settings.where is not None:
+        dated["where"] = _dated_sql(settings.where, date)
+    return settings.model_copy(update=dated)
+
+
+def _dated_sql(text: str, date: dt.date) -> str:
+    """Outside quotes {date} becomes a value, since 2027-01-31 by itself would be a subtraction."""
+    parts = text.split("'")
+    parts[::2] = [part.replace("{date}", f"DATE '{date.isoformat()}'") for part in parts[::2]]
+    return "'".join(parts).replace("{date}", date.isoformat())

@@ -9,9 +9,11 @@ from pca_tasks.contract.checker import Checked, Checker
 from pca_tasks.contract.given import Contract, StoredContract
 from pca_tasks.engine.binding import BoundContract, bind_contract
 from pca_tasks.engine.cache import Cache, open_cache
+from pca_tasks.engine.filtering import apply_where
 from pca_tasks.engine.job import Job
 from pca_tasks.engine.scan import Accumulator, Result, scan
 from pca_tasks.errors import suggestion
+from pca_tasks.features.condition import columns_in
 from pca_tasks.features.groups import Groups
 from pca_tasks.features.layout import Layout
 from pca_tasks.features.roles import Roles, fit_roles, scoring_roles
@@ -122,8 +124,13 @@ def open_dataset(
     if job.is_backfill:
         until = job.date
     group_by = job.settings.group_by or group_by
+    if job.settings.where is not None:
+        exclusion = replace(exclusion, needs=exclusion.needs | Needs(tuple(columns_in(job.settings.where))))
     opener = Opener(job.settings, exclusion, cache=cache, output=job.output, until=until, group_by=group_by)
-    return Dataset(job.dated(source), opener)
+    dataset = Dataset(job.dated(source), opener)
+    if job.settings.where is not None:
+        apply_where(dataset, job)
+    return dataset
 
 
 def check_exclude(job: Job, dataset: Dataset, remembered: Collection[str] = ()) -> None:

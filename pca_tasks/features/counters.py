@@ -18,10 +18,10 @@ _FIRST_LOOK_ROWS, _BATCH_ROWS = 16, 65_536
 def counting_columns(dataset: Dataset, candidates: Sequence[Column]) -> set[str]:
     """The names of those that count 1…n or 0…n − 1 through the source, or through each of its files."""
     is_array = isinstance(dataset.inputs[0].held, np.ndarray)
-    if is_array or dataset.rows < MIN_COUNTED_ROWS:
+    if is_array or dataset.rows + dataset.rows_filtered < MIN_COUNTED_ROWS:
         return set()
     counts: dict[str, list[Count]] = {column.name: [] for column in candidates if _is_whole(column)}
-    for item in reversed(dataset.inputs):  # a refit has to read the last file anyway
+    for item in reversed(dataset.unfiltered_inputs):  # a refit has to read the last file anyway
         if not counts:
             break
         found = _counts_in(dataset, item, list(counts))

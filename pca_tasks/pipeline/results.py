@@ -38,6 +38,7 @@ class _Findings:
         self.rows_scored: int = record.rows_scored
         self.rows_rejected: int = record.rows_rejected
         self.rows_flagged: int = record.rows_flagged
+        self.rows_filtered: int = record.rows_filtered
         self.rows_alarmed: int | None = None
         if record.alarms is not None:
             self.rows_alarmed = record.alarms.rows
@@ -108,6 +109,7 @@ class Run(_Findings):
         rows_rejected: Those that failed them.
         rows_flagged: Scored rows that are above the limit of T² or SPE.
         rows_alarmed: Those above the limit of surprise. None without time.
+        rows_filtered: The rows that `where` left out. They are not among `rows_in`.
         drift: Whether the rows depart from the model, or from the one before. None for a first fit.
         drift_size: By how much, where 1 is the threshold.
         drifted_features: The features that moved, worst first.
@@ -226,6 +228,7 @@ class Written(_Findings):
         rows_rejected: Those that failed them.
         rows_flagged: Scored rows that are above the limit of T² or SPE.
         rows_alarmed: Those above the limit of surprise. None without time.
+        rows_filtered: The rows that `where` left out. They are not among `rows_in`.
         drift: Whether the rows depart from the model, or from the one before. None for a first fit.
         drift_size: By how much, where 1 is the threshold.
         drifted_features: The features that moved, worst first.

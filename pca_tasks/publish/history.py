@@ -32,6 +32,7 @@ class RunSummary(StoredPart):
     rows_rejected: int
     rows_flagged: int
     rows_alarmed: int | None = None
+    rows_filtered: int
     drift: bool | None
     drift_size: float | None
     drifted_features: list[str]

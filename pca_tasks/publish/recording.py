@@ -47,6 +47,7 @@ def record_of(
         rows_scored=outcome.scored,
         rows_rejected=outcome.rejects.rows,
         rows_flagged=blamed.total(),
+        rows_filtered=dataset.rows_filtered,
         files_read=sum(item.file is not None and item.name in dataset.inputs_read for item in dataset.all_inputs),
         drift=None,
         moved=[],

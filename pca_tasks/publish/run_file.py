@@ -97,6 +97,8 @@ class RunFile(StoredPart):
     rows_scored: int
     rows_rejected: int
     rows_flagged: int
+    rows_filtered: int = 0
+    """By where. They are not among rows_in."""
     files_read: int
     drift: bool | None
     """Null where there was no earlier model to compare with."""
@@ -133,9 +135,11 @@ class RunFile(StoredPart):
     def row_counts(self) -> str:
         scored = f"{self.rows_in:,} in, {self.rows_scored:,} scored"
         counts = f"{scored}, {self.rows_rejected:,} rejected, {self.rows_flagged:,} flagged"
-        if self.alarms is None:
-            return counts
-        return f"{counts}, {self.alarms.rows:,} alarmed"
+        if self.alarms is not None:
+            counts += f", {self.alarms.rows:,} alarmed"
+        if self.rows_filtered:
+            counts += f"; {self.rows_filtered:,} more left out by where"
+        return counts
 
 
 class Pointer(StoredPart):

@@ -77,6 +77,8 @@ def row_figures(record: RunFile) -> list[tuple[str, str]]:
     figures = [(f"{record.rows_in:,}", "rows in"), (f"{record.rows_rejected:,}", "rejected")]
     if record.rows_scored:
         figures.append((f"{record.rows_flagged:,}", "flagged"))
+    if record.rows_filtered:
+        figures.append((f"{record.rows_filtered:,}", "left out by where"))
     if record.alarms:
         figures.append((f"{record.alarms.rows:,}", "alarmed"))
     return figures

@@ -176,10 +176,17 @@ def unify(inputs: Sequence[Sequence[Survey]]) -> tuple[dict[str, Column], list[d
     return columns, spellings
 
 
+def without_views(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    return kind
+
+
 def common_type(types: Sequence[pa.DataType], name: str) -> pa.DataType:
     # Views cannot be filtered, and a dictionary differs from batch to batch.
-    plain = [pa.large_string() if pa.types.is_string_view(kind) else kind for kind in types]
-    plain = [pa.large_binary() if pa.types.is_binary_view(kind) else kind for kind in plain]
+    plain = list(map(without_views, types))
     if len(plain) <= 1:
         if plain:
             return plain[0]

@@ -16,7 +16,7 @@ from pca_tasks.sources.inputs import Input
 from pca_tasks.sources.kinds import kind_of
 from pca_tasks.sources.numbers import HEAD_ROWS, Mark, Notation, Tally, is_number, is_text
 from pca_tasks.sources.opening import Opener
-from pca_tasks.sources.splits import Batch, Origin, Piece
+from pca_tasks.sources.splits import Batch, Filtering, Origin, Piece, RowFilter
 from pca_tasks.storage.files import File
 
 
@@ -42,6 +42,8 @@ class Dataset:
         for item, spelling in zip(self.inputs, spellings, strict=True):
             self._origins[item.name] = Origin(item.name, self.rows, item.file.partition if item.file else {}, spelling)
             self.rows += item.rows
+        self.unfiltered_inputs, self.rows_filtered = self.inputs, 0
+        self.where: RowFilter | None = None
         self._parquet_marks: dict[str, Mark] = {}
         self._label_columns()
         self._tally_parquet_text(settings)
@@ -60,9 +62,33 @@ class Dataset:
         """Every data file of the source, in the window or not."""
         return [*self.source.outside_window, *(item.file for item in self.all_inputs if item.file)]
 
-    def pieces(self, inputs: Sequence[Input], as_text: Collection[str] = ()) -> list[Piece]:
-        """The rows of these inputs. Columns in `as_text` come as they were written, not as numbers."""
+    def keep_only(self, where: RowFilter) -> None:
+        """From now on passes see only the rows that it keeps, which each input has counted."""
+        self.where, self.inputs = where, [item for item in self.inputs if item.rows]
+        all_rows, self.rows = self.rows, 0
+        for item in self.inputs:
+            self._origins[item.name] = replace(self._origins[item.name], start=self.rows)
+            self.rows += item.rows
+        self.rows_filtered = all_rows - self.rows
+        if not self.rows:
+            raise PCAError(f"where keeps none of the {count(all_rows, 'row')} of {self.name}.")
 
+    def pieces(self, inputs: Sequence[Input], as_text: Collection[str] = ()) -> list[Piece]:
+        """The rows of these inputs that are part of the run. Columns in `as_text` come as they were written."""
+        pieces = self._unfiltered_pieces(inputs, as_text)
+        if self.where is None:
+            return pieces
+        kept, rows_before = [], dict.fromkeys((item.name for item in inputs), 0)
+        for piece, rows in zip(pieces, (rows for item in inputs for rows in item.kept_rows or ()), strict=True):
+            name = piece.origin.name
+            if rows:
+                kept.append(
+                    Piece(piece.split, piece.origin, rows_before[name], Filtering(self.where, rows, piece.first_row))
+                )
+            rows_before[name] += rows
+        return kept
+
+    def _unfiltered_pieces(self, inputs: Sequence[Input], as_text: Collection[str] = ()) -> list[Piece]:
         def spelt(item: Input) -> frozenset[str]:
             return frozenset(self._origins[item.name].spelt(as_text))
 
@@ -76,9 +102,9 @@ class Dataset:
         return pieces
 
     def batches(self, names: Sequence[str], inputs: Iterable[Input], batch_rows: int) -> Iterator[Batch]:
-        """Some columns of these inputs, in order and in this thread, for a look that may end early."""
+        """Some columns of all rows of these inputs, in order and in this thread, for a look that may end early."""
         for item in inputs:
-            for piece in self.pieces([item]):
+            for piece in self._unfiltered_pieces([item]):
                 yield from piece.batches(names, batch_rows)
 
     def head(self, names: Sequence[str], item: Input | None = None) -> Batch:

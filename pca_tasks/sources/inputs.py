@@ -33,10 +33,19 @@ class Input:
     passed_over: Counter[str] = field(default_factory=Counter)  # what in it holds no data, by kind
     remarks: tuple[str, ...] = ()
     first_data_line: int = 0  # of a text file, once it is parsed
+    kept_rows: Sequence[int] | None = None  # of each split, with where
+    kept_digest: str = ""  # of which rows those are
     _skipped: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
+        """That are part of the run."""
+        if self.kept_rows is not None:
+            return sum(self.kept_rows)
+        return self.all_rows
+
+    @property
+    def all_rows(self) -> int:
         return sum(survey.rows for survey in self.surveys)
 
     @property
@@ -67,7 +76,7 @@ class Input:
         self.first_data_line = chunk.first_data_line or self.first_data_line
         if chunk.gaps is not None and len(chunk.gaps):
             before, counts = np.unique(chunk.gaps, return_counts=True)
-            self._skipped.append((self.rows + before, counts))
+            self._skipped.append((self.all_rows + before, counts))
         if split is not None and self.splits is not None:
             self.add_survey(Survey(self.name, split.rows, chunk.table.schema, chunk.tallies, self.is_untyped))
             self.splits.append(split)

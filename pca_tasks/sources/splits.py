@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
+from pca_tasks.sources.columns import without_views
 from pca_tasks.sources.numbers import Mark
 
 PACKED = "\0rows"  # the one column of a 2-D array's batches, which stands for x0, x1, …
@@ -113,15 +114,36 @@ class Origin:
         return zlib.crc32(repr((self.name.rpartition("/")[2], dict(self.partition))).encode())
 
 
+class RowFilter(Protocol):
+    @property
+    def names(self) -> Sequence[str]:
+        """Of the columns that it reads."""
+        ...
+
+    def keeps(self, batch: "Batch") -> Array: ...
+
+
+class Filtering(NamedTuple):
+    """Of a split that loses some of its rows."""
+
+    where: RowFilter
+    kept_rows: int
+    first_row: int  # within the input, where all rows count
+
+
 class Piece(NamedTuple):
     """A split, and its place in the source."""
 
     split: Split
     origin: Origin
-    first_row: int  # within the input
+    first_row: int  # among the input's rows that are part of the run
+    filtering: Filtering | None = None
+    unfiltered_places: Array | None = None  # of its rows within the input, if some before or among them were left out
 
     @property
     def rows(self) -> int:
+        if self.filtering is not None:
+            return self.filtering.kept_rows
         return self.split.rows
 
     def places(self) -> Array:
@@ -132,6 +154,9 @@ class Piece(NamedTuple):
         return self.split.unsized_bytes(self.origin.spelt(names))
 
     def batches(self, names: Sequence[str], batch_rows: int) -> Iterator["Batch"]:
+        if self.filtering is not None:
+            yield from self._kept_batches(self.filtering, names, batch_rows)
+            return
         origin, row = self.origin, self.first_row
         our_names = {theirs: ours for ours, theirs in origin.spelling.items()}
         if our_names:
@@ -140,8 +165,35 @@ class Piece(NamedTuple):
             if our_names:
                 data = data.rename_columns([our_names.get(name, name) for name in data.schema.names])
             if data.num_rows:
-                yield Batch.of(data, origin, row)
+                places = self.unfiltered_places
+                if places is not None:
+                    places = places[row - self.first_row :][: data.num_rows]
+                yield Batch(data, (Piece(TableSplit(data), origin, row, None, places),))
                 row += data.num_rows
+
+    def _kept_batches(self, filtering: Filtering, names: Sequence[str], batch_rows: int) -> Iterator["Batch"]:
+        loses_rows, row = filtering.kept_rows < self.split.rows, self.first_row
+        to_read = list(names)
+        if loses_rows:
+            to_read = list(dict.fromkeys([*names, *filtering.where.names]))
+        for batch in Piece(self.split, self.origin, filtering.first_row).batches(to_read, batch_rows):
+            data, places = batch.data, batch.pieces[0].places()
+            if loses_rows:
+                is_kept = filtering.where.keeps(batch)
+                data = data.select(present(names, data.schema.names))
+                columns = [column.cast(without_views(column.type)).filter(is_kept) for column in data.columns]
+                data, places = pa.RecordBatch.from_arrays(columns, names=data.schema.names), places[is_kept]
+            if data.num_rows:
+                yield Batch(data, (Piece(TableSplit(data), batch.origin, row, None, places),))
+                row += data.num_rows
+        if row != self.first_row + filtering.kept_rows:
+            raise PCAError(f"where kept other rows of {self.origin.name} the second time. Has the source changed?")
+
+    def file_rows(self) -> Array:
+        """The numbers that its rows have in their file."""
+        if self.unfiltered_places is not None:
+            return self.origin.file_rows(self.unfiltered_places)
+        return self.origin.file_rows(self.places())
 
 
 @dataclass(frozen=True)
@@ -174,7 +226,7 @@ class Batch:
 
     def row_numbers(self) -> Array:
         """Each row's number within its file, where empty rows count too."""
-        return np.concatenate([piece.origin.file_rows(piece.places()) for piece in self.pieces])
+        return np.concatenate([piece.file_rows() for piece in self.pieces])
 
     def file_names(self, rows: Array) -> pa.Array:
         """The name of the input of each of these rows."""
