@@ -49,7 +49,8 @@ def holds(condition: str, rows: pa.Table, timezone: str) -> Array:
 
     try:
         with _database(timezone).cursor() as cursor:
-            answer = cursor.from_arrow(rows).query("cells", f"SELECT (\n{condition}\n) FROM cells")
+            # Under no name, since threads share the database and its views.
+            answer = cursor.from_arrow(rows).project(f"(\n{condition}\n)")
             (kept,) = pa.table(answer).columns
     except (duckdb.BinderException, duckdb.ParserException, duckdb.CatalogException) as error:
         raise PCAError(f"where cannot be computed: {_first_line(str(error))}") from None

@@ -1,6 +1,7 @@
 """The rows that `where` leaves out are no part of the run."""
 
 import datetime as dt
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 from support import as_each_source, close, files_with, fleet, frame, in_files, same_fit, save
 
 from pca_tasks import PCAError, fit, run, score
+from pca_tasks.features.condition import holds
 
 
 def test_every_kind_of_source_gives_the_fit_of_the_kept_rows(batches_of):
@@ -101,6 +103,13 @@ def test_an_incremental_refit_takes_new_moments_only_where_the_kept_rows_changed
     day(4)
     assert refit(bad_period)[0].files_read == 1
     assert refit(bad_period.replace("01:00", "00:30"))[0].rows_filtered == 170
+
+
+def test_threads_do_not_see_each_others_rows():
+    tables = [pyarrow.table({"x": np.arange(100) - number}) for number in range(100)] * 4
+    with ThreadPoolExecutor(8) as pool:
+        kept = list(pool.map(lambda rows: holds("x < 0", rows, "UTC").sum(), tables))
+    assert kept == list(range(100)) * 4
 
 
 def test_on_dask(on_dask):
