@@ -1,7 +1,7 @@
 """Binds a contract to a source: matches their columns, and sorts the rules by what they need to see."""
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -40,9 +40,17 @@ class Binding:
     own_index: pd.Index | None  # that DataFrame's
 
 
-def bind(schema: pandera.DataFrameSchema, dataset: Dataset, missing: MissingValues, *, stream_code: bool) -> Binding:
+def bind(
+    schema: pandera.DataFrameSchema,
+    dataset: Dataset,
+    missing: MissingValues,
+    new: Collection[str],
+    *,
+    stream_code: bool,
+) -> Binding:
     """Check the source's columns against the contract, and give each rule its stage.
 
+    A `new` column, which older files lack, is not checked by a pattern that happens to match it.
     Without `stream_code`, even code that judges one row at a time goes to the pass on whole columns.
     """
     frame = None
@@ -59,6 +67,7 @@ def bind(schema: pandera.DataFrameSchema, dataset: Dataset, missing: MissingValu
     columns, levels = _match_columns(schema, dataset), _match_index(schema, dataset, index, row_numbers)
     _refuse_changes(schema, [match.part for match in columns + levels])
     dropped = _check_structure(schema, dataset, columns + levels)
+    columns = [match for match in columns if not (match.part.regex and match.name in new)]
     if schema.dtype is not None and not isinstance(schema.dtype, PydanticModel):
         columns += _under_table_dtype(schema, dataset, columns, dropped)
 

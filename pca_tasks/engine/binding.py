@@ -1,7 +1,7 @@
 """Binds the user's contract to a source, with a pass for the rules that need whole columns or only warn."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -37,7 +37,9 @@ class BoundContract:
     notes: Sequence[str] = ()
 
 
-def bind_contract(job: Job, dataset: Dataset, contract: Contract, stored: StoredContract | None) -> BoundContract:
+def bind_contract(
+    job: Job, dataset: Dataset, contract: Contract, stored: StoredContract | None, new: Collection[str] = ()
+) -> BoundContract:
     if contract.schema is None:
         return BoundContract()
     from pca_tasks.contract.binding import bind
@@ -45,7 +47,7 @@ def bind_contract(job: Job, dataset: Dataset, contract: Contract, stored: Stored
     dataset.require_cells(contract.needs().among(dataset.columns))
     missing = MissingValues.of(job.settings.na_values)
     # Code has no fingerprint, so stored moments are keyed by its verdict instead.
-    binding = bind(contract.schema, dataset, missing, stream_code=not job.settings.incremental)
+    binding = bind(contract.schema, dataset, missing, new, stream_code=not job.settings.incremental)
     rules, passes = binding.rules, _ContractPasses(job, dataset, binding)
     notes = [*rules.notes, *passes.warnings()]
     return BoundContract(stored, rules, passes.failed_rows(rules), rules.as_text, rules.shape.dropped, notes)

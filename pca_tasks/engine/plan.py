@@ -16,7 +16,7 @@ from pca_tasks.errors import suggestion
 from pca_tasks.features.condition import columns_in
 from pca_tasks.features.groups import Groups
 from pca_tasks.features.layout import Layout
-from pca_tasks.features.roles import Roles, fit_roles, scoring_roles
+from pca_tasks.features.roles import Roles, fit_roles, new_columns, scoring_roles
 from pca_tasks.features.verdict import Failure
 from pca_tasks.settings import Settings
 from pca_tasks.sources.columns import select_columns
@@ -34,7 +34,7 @@ class Plan:
     contract: BoundContract
     roles: Roles
     cache: Cache | None = None  # of an incremental fit
-    known: Collection[str] | None = None  # the columns that the model before this fit analysed
+    new: Collection[str] = ()  # columns that a refit leaves out until every file has them
     groups: Groups | None = None  # with group_by or time, once they are found
 
     def __post_init__(self) -> None:
@@ -82,7 +82,7 @@ class Plan:
 
     def without_columns(self, empty: Collection[str]) -> Self:
         """The plan of a fit again, once it is known that these columns have no values."""
-        return replace(self, roles=_fit_roles(self.job, self.dataset, self.contract, empty, self.known))
+        return replace(self, roles=_fit_roles(self.job, self.dataset, self.contract, empty, self.new))
 
 
 def plan_fit(source: object, job: Job, known: Collection[str] | None) -> Plan:
@@ -92,8 +92,9 @@ def plan_fit(source: object, job: Job, known: Collection[str] | None) -> Plan:
     check_exclude(job, dataset)
     if cache:
         cache.forget_files_other_than(dataset.files)
-    bound = bind_contract(job, dataset, contract, contract.stored())
-    return Plan(job, dataset, bound, _fit_roles(job, dataset, bound, (), known), cache, known)
+    new = new_columns(dataset, known)
+    bound = bind_contract(job, dataset, contract, contract.stored(), new)
+    return Plan(job, dataset, bound, _fit_roles(job, dataset, bound, (), new), cache, new)
 
 
 def plan_scoring(
@@ -145,8 +146,6 @@ def check_exclude(job: Job, dataset: Dataset, remembered: Collection[str] = ()) 
 
 
 def _fit_roles(
-    job: Job, dataset: Dataset, contract: BoundContract, empty: Collection[str], known: Collection[str] | None
+    job: Job, dataset: Dataset, contract: BoundContract, empty: Collection[str], new: Collection[str]
 ) -> Roles:
-    return fit_roles(
-        dataset, job.settings, as_text=contract.as_text, dropped=contract.dropped, empty=empty, known=known
-    )
+    return fit_roles(dataset, job.settings, as_text=contract.as_text, dropped=contract.dropped, empty=empty, new=new)

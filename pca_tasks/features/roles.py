@@ -41,11 +41,11 @@ def fit_roles(
     as_text: Collection[str],
     dropped: Collection[str],
     empty: Collection[str],
-    known: Collection[str] | None = None,
+    new: Collection[str] = (),
 ) -> Roles:
     """Roles for a fit. The contract calls `as_text` text and filters `dropped` out; `empty` has no values.
 
-    `known` has the columns that the model before analysed. Any other may be in only some files, and is then left out.
+    The `new` columns are left out, unless they are named.
     """
     columns = dataset.columns
     excluded = {*select_columns(settings.exclude, columns, None), *dropped}
@@ -78,7 +78,7 @@ def fit_roles(
             reasons[name] = "not in features"
         elif name not in named and kept is not None and name in kept:
             reasons[name] = "in keep"
-        elif known is not None and name not in known and column.absent_from and column.holds_numbers:
+        elif name in new:
             reasons[name] = NEW_COLUMN
         elif name in empty or column.is_empty:
             reasons[name] = "no values"
@@ -113,6 +113,14 @@ def fit_roles(
     layout = replace(layout, float32=layout.is_one_vector and columns[chosen[0]].is_float32)
     roles = _roles(dataset, layout, next(iter(weights), None), kept, excluded, reasons, as_text)
     return replace(roles, is_inferred=settings.features is None)
+
+
+def new_columns(dataset: Dataset, known: Collection[str] | None) -> list[str]:
+    """Numbers that only some files have, and that the model before did not analyse. It is None for a first fit."""
+    if known is None:
+        return []
+    partial = (column for column in dataset.columns.values() if column.absent_from and column.holds_numbers)
+    return [column.name for column in partial if column.name not in known]
 
 
 def scoring_roles(

@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pandera.pandas as pa
 import pytest
 from support import ROOT, close, fleet, frame, save
 
@@ -100,6 +101,14 @@ def test_a_new_sensor_is_left_out_until_every_file_has_it():
     assert "'extra'" in fits[0].record.notes[-1] and not any(done.held for done in fits)
     with pytest.raises(PCAError, match="lacks column 'extra'"):
         refit(frame(seed=4), 4, window=3)  # one that the model has is not dropped in silence
+
+
+def test_nor_does_a_pattern_in_the_contract_reject_the_days_before_a_new_sensor():
+    contract = pa.DataFrameSchema({"x.*": pa.Column(float, pa.Check.lt(99), regex=True)}, strict=True)
+    refit(frame().drop(columns="x4"), 0, contract=contract, window=2)
+    assert refit(frame(seed=1), 1, contract=contract, window=2).rows_rejected == 0
+    done = refit(frame(seed=2).assign(x4=lambda x: x.x4.mask(x.index == 0, 100)), 2, contract=contract, window=2)
+    assert (done.model.features[-1], done.rows_rejected) == ("x4", 1)
 
 
 def test_an_exclude_that_an_older_day_lacks_fails_no_backfill_but_a_slip_does():
