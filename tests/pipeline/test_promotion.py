@@ -140,7 +140,7 @@ def test_only_a_new_cause_is_news():
 
 def shipped(name):
     """The flow's own function, on the plain steps."""
-    function = runpy.run_path(ROOT / "flows" / f"{name}.py")[name].fn
+    function = runpy.run_path(f"{ROOT}/flows/{name}.py")[name].fn
     function.__globals__["pca_flow"] = lambda source, output, settings, date: fit_and_publish(
         PLAIN, source, Job.resolve(settings, output=output, date=date)
     )
