@@ -89,9 +89,11 @@ def join(samples: Sequence[Sample]) -> Sample:
 
 
 def by_group(samples: Sequence[Sample]) -> dict[int, Sample]:
-    """The rows of each group that has any."""
+    """The rows of each group that has any. Rows that have no groups are all of group 0."""
     if not samples:
         return {}
+    if samples[0].groups is None:
+        return {0: join(samples)}
     groups = np.concatenate([sample.groups for sample in samples])
     order = np.argsort(groups.astype(np.min_scalar_type(groups.max())), kind="stable")
     weights, priority = (np.concatenate([getattr(s, name) for s in samples])[order] for name in ("weights", "priority"))

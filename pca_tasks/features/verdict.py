@@ -66,6 +66,12 @@ class Rejects:
     inputs: tuple[str, ...] = ()  # the names of those that have such rows; known only to an incremental fit
     by_group: GroupRejects | None = None  # None without groups, or if no row was rejected
 
+    def of(self, group: int) -> "Rejects":
+        """Those of one group. Without groups, all rows are group 0."""
+        if self.by_group is None:
+            return self
+        return self.by_group.of(group)
+
     def of_groups(self, groups: int) -> GroupRejects:
         return self.by_group or GroupRejects.none(groups)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pca_tasks.contract.checker import Checked
 from pca_tasks.core import Array
-from pca_tasks.core.sample import Rate, Sample, by_group, group_rates, join, sampling_rate
+from pca_tasks.core.sample import Rate, Sample, by_group, group_rates, sampling_rate
 from pca_tasks.engine.plan import Plan
 from pca_tasks.engine.scan import Accumulator, scan_by_unit
 from pca_tasks.features.verdict import Rejects
@@ -80,16 +80,9 @@ def _in_partition(plan: Plan, inputs: list[Input]) -> dict[int, SampledRows]:
         rate = group_rates(np.ceil(groups.rows * (rows / plan.dataset.rows)), len(layout.features))
     done = scan_by_unit(plan.job, plan.dataset, plan.checker, _Sampler(rate), inputs=inputs)
     found = sum((unit.result for unit in done), _Sampled(np.zeros(1, int), Rejects(), []))
-    if not found.samples:
-        return {}
-
-    samples, rejects = {0: join(found.samples)}, {0: found.rejects}
-    if groups is not None:
-        samples, counts = by_group(found.samples), found.rejects.of_groups(len(groups))
-        rejects = {group: counts.of(group) for group in samples}
     sampled = {}
-    for group, sample in samples.items():
-        passed = int(found.passed[group])
-        gaps = layout.rejected_gaps(rejects[group], passed + rejects[group].rows)
+    for group, sample in by_group(found.samples).items():
+        passed, rejects = int(found.passed[group]), found.rejects.of(group)
+        gaps = layout.rejected_gaps(rejects, passed + rejects.rows)
         sampled[group] = SampledRows(layout.features, sample.rows, passed, gaps)
     return sampled
