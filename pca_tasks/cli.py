@@ -28,11 +28,14 @@ app = App(
 )
 errors = Console(stderr=True)
 
-Source = Annotated[list[str], Parameter(help="Files, folders, globs or URLs. {date} stands for the run's date.")]
+Source = Annotated[
+    list[str], Parameter(help="Files, folders, globs, URLs, tables or a database. {date} stands for the run's date.")
+]
 Output = Annotated[str, Parameter(name=["--output", "-o"], help="The folder that holds the runs.")]
 ModelPath = Annotated[str, Parameter(help="A model.json, or the output of a fit.")]
 Config = Annotated[str | None, Parameter(help="A YAML file of options. Flags override it.")]
 Day = Annotated[dt.date | None, Parameter(help="The run's date, for a backfill.")]
+Block = Annotated[str | None, Parameter(help="A Prefect block that opens the output, such as aws-credentials/prod.")]
 Track = Annotated[bool, Parameter(help="Run as a Prefect flow, on the configured server or the embedded one.")]
 Flags = Annotated[Settings | None, Parameter(name="*", group=Group("Options", sort_key=1), consume_multiple=True)]
 
@@ -128,17 +131,22 @@ def serve(
 
 
 @app.command(sort_key=4)
-def show(output: Annotated[str, Parameter(help="An output, or one run folder.")], /) -> None:
+def show(
+    output: Annotated[str, Parameter(help="An output, or one run folder.")], /, *, output_credentials: Block = None
+) -> None:
     """Summarize the latest run."""
-    _summarize(pca_tasks.open_run(output))
+    _summarize(pca_tasks.open_run(output, output_credentials=output_credentials))
 
 
 @app.command(sort_key=4.1)
-def history(output: Annotated[str, Parameter(help="The folder that holds the runs.")], /) -> None:
+def history(
+    output: Annotated[str, Parameter(help="The folder that holds the runs.")], /, *, output_credentials: Block = None
+) -> None:
     """List every run of an output, oldest first."""
     from pca_tasks.report.history import history_lines
 
-    Console().print(Text("\n".join(history_lines(pca_tasks.history(output)))), soft_wrap=True)
+    runs = pca_tasks.history(output, output_credentials=output_credentials)
+    Console().print(Text("\n".join(history_lines(runs))), soft_wrap=True)
 
 
 @app.command(sort_key=4.2)
@@ -146,9 +154,11 @@ def promote(
     output: Annotated[str, Parameter(help="The folder that holds the fits.")],
     version: Annotated[str, Parameter(help="A run id, a model id, or a date for the fit in force on that day.")],
     /,
+    *,
+    output_credentials: Block = None,
 ) -> None:
     """Make a fit the output's latest. A rollback is the same command."""
-    chosen = pca_tasks.promote(output, version)
+    chosen = pca_tasks.promote(output, version, output_credentials=output_credentials)
     print(f"Model {chosen.model.id} is now in force: the fit of {chosen.record.date}, run {chosen.run_id}.")
 
 
@@ -182,11 +192,12 @@ def export(
     dialect: Annotated[str, Parameter(help="duckdb, postgres, sqlite, snowflake, bigquery or spark.")] = "duckdb",
     model_version: Annotated[str | None, Parameter(help="A run id, a model id or a date. Unset: the latest.")] = None,
     statistics: Annotated[bool, Parameter(help="Add T² and SPE to the SQL.", negative=())] = False,
+    output_credentials: Block = None,
 ) -> None:
     """Write a model as SQL or ONNX."""
     from pca_tasks.storage.location import Location
 
-    loaded = pca_tasks.Model.load(model, model_version)
+    loaded = pca_tasks.Model.load(model, model_version, output_credentials=output_credentials)
     if to == "onnx":
         if not isinstance(loaded, pca_tasks.Model):
             raise PCAError("An ONNX graph holds one model, and this has one for each group. Use models[key].to_onnx.")

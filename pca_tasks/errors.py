@@ -115,6 +115,15 @@ def without_secrets(text: str) -> str:
     return re.sub(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*", r"\1", text)
 
 
+def redacted(text: str, secrets: Iterable[str]) -> str:
+    """A library's message, with no credential in it. A text of under four letters is more likely a word."""
+    text = without_secrets(text)
+    for secret in secrets:
+        if len(secret) >= 4:
+            text = text.replace(secret, "***")
+    return text
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

@@ -17,10 +17,16 @@ class ProjectOptions(TypedDict, total=False):
     """A pandera contract: a YAML or JSON file, module:name, or in Python a schema or DataFrameModel."""
     where: str | None
     """A SQL condition on each row, as DuckDB reads it. Other rows are no part of the run."""
+    query: str | None
+    """SQL whose result is the rows. A database runs it; over files, DuckDB does, with them as the table source."""
     missing: Literal["reject", "drop", "mean", "error"] | None
     """What a missing feature cell does. Unset: reject the row; when scoring, as the model was fitted."""
     max_rejected: float
     """The run, or a group, fails above this share of rejected rows. Those that missing="drop" excuses do not count."""
+    source_credentials: object
+    """A Prefect block's name, such as aws-credentials/prod. In Python also a block, or a dict of storage options."""
+    output_credentials: object
+    """The same for every other location: the output, the model, the contract and the scores. Commas join blocks."""
     encoding: str
     """Encoding of text files."""
     delimiter: str | None
@@ -100,6 +106,8 @@ class _PublishOptions(TypedDict, total=False):
     """What drift does to a scoring run. A refit only ever warns."""
     scores_path: str | PathLike[str] | None
     """Also publish the scores as this one Parquet file."""
+    scores_table: str | PathLike[str] | None
+    """Also put the scores in a Delta table, or a database's as URL#table. A rerun replaces the rows of its pca_date."""
     report: bool
     """Write report.html."""
     keep_runs: int | None

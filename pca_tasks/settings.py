@@ -3,6 +3,7 @@
 import codecs
 import datetime as dt
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, Unpack, cast
@@ -26,6 +27,8 @@ from pca_tasks.errors import PCAError, readable_path, suggestion, without_secret
 from pca_tasks.options import RunOptions
 
 RULES = ("n_components", "variance", "select")
+CREDENTIALS = ("source_credentials", "output_credentials")
+_BLOCK_NAME = "[a-z0-9-]+/[a-z0-9-]+"
 _SELECTORS = ("kaiser", "broken-stick", "parallel", "mle")
 
 
@@ -127,10 +130,17 @@ class Settings(BaseModel):
     """A pandera contract: a YAML or JSON file, module:name, or in Python a schema or DataFrameModel."""
     where: str | None = None
     """A SQL condition on each row, as DuckDB reads it. Other rows are no part of the run."""
+    query: str | None = None
+    """SQL whose result is the rows. A database runs it; over files, DuckDB does, with them as the table source."""
     missing: Literal["reject", "drop", "mean", "error"] | None = None
     """What a missing feature cell does. Unset: reject the row; when scoring, as the model was fitted."""
     max_rejected: float = Field(0.01, ge=0, le=1)
     """The run, or a group, fails above this share of rejected rows. Those that missing="drop" excuses do not count."""
+
+    source_credentials: PlaceOrObject = Field(None, repr=False)
+    """A Prefect block's name, such as aws-credentials/prod. In Python also a block, or a dict of storage options."""
+    output_credentials: PlaceOrObject = Field(None, repr=False)
+    """The same for every other location: the output, the model, the contract and the scores. Commas join blocks."""
 
     encoding: str = "utf-8"
     """Encoding of text files."""
@@ -187,6 +197,8 @@ class Settings(BaseModel):
     """Project the rows and write their scores."""
     scores_path: Annotated[PathOrUrl, _WRITING] = None
     """Also publish the scores as this one Parquet file."""
+    scores_table: Annotated[PathOrUrl, _WRITING] = None
+    """Also put the scores in a Delta table, or a database's as URL#table. A rerun replaces the rows of its pca_date."""
     report: Annotated[bool, _WRITING] = True
     """Write report.html."""
     promotion: Annotated[Literal["always", "stable", "manual"], Use("write_parquet", fit_only=True)] = "always"
@@ -224,6 +236,13 @@ class Settings(BaseModel):
             raise PCAError(f'n_components is a count. For this rule, set select="{text}".')
         if text.replace(".", "", 1).isdecimal() and "." in text and 0 < float(text) <= 1:
             raise PCAError(f"n_components is a count. For a share of variance, set variance={text}.")
+        return value
+
+    @field_validator(*CREDENTIALS)
+    @classmethod
+    def _no_secret_as_text(cls, value: object) -> object:
+        if isinstance(value, str) and not re.fullmatch(rf"{_BLOCK_NAME}(, *{_BLOCK_NAME})*", value):
+            raise ValueError("it must name a block by its type and name, such as aws-credentials/prod")
         return value
 
     @field_validator("delimiter")
@@ -283,6 +302,10 @@ class Settings(BaseModel):
             ),
             f"{self.time!r} is both time and in group_by. Choose one.": self.time in (self.group_by or ()),
             "scores_path needs scores. Drop it, or leave scores on.": self.scores_path and not self.scores,
+            "scores_table needs scores. Drop it, or leave scores on.": self.scores_table and not self.scores,
+            "incremental keeps the moments of files, but a query makes new rows each time. Drop one.": (
+                self.incremental and self.query is not None
+            ),
             'dask_address needs executor="dask".': self.dask_address and self.executor != "dask",
         }
         for message, arises in conflicts.items():

@@ -1,8 +1,17 @@
 """Real servers on loopback, started once for each test process that needs them."""
 
+import contextlib
+import glob
+import http.server
+import json
 import os
+import shutil
+import subprocess
 import tempfile
+import threading
 import uuid
+from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -19,7 +28,7 @@ os.environ |= {
 for _name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
     os.environ.pop(_name, None)
 
-from support import free_port, process, wait_for, wait_for_http  # noqa: E402
+from support import PASSWORD, free_port, process, wait_for, wait_for_http  # noqa: E402
 
 S3_PORT = free_port()
 os.environ["AWS_ENDPOINT_URL"] = os.environ["AWS_ENDPOINT_URL_S3"] = f"http://127.0.0.1:{S3_PORT}"
@@ -77,7 +86,7 @@ def api(prefect_url, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", prefect_url)
     with temporary_settings({PREFECT_API_URL: prefect_url}), httpx.Client(base_url=prefect_url, timeout=60) as client:
 
-        def post(path, **body):
+        def post(path, /, **body):
             def answer():  # 503 is the server's way of saying that its database is busy
                 response = client.post(path, json=body)
                 return response.status_code != 503 and response
@@ -85,6 +94,102 @@ def api(prefect_url, monkeypatch):
             return wait_for(answer).raise_for_status().json()
 
         yield post
+
+
+@pytest.fixture
+def webhook():
+    """The address of a server on loopback, and what has been posted to it."""
+    posted = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", posted
+        server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A connection to a server that asks for passwords."""
+    import psycopg
+
+    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+    if found is None:
+        pytest.skip("PostgreSQL is not installed")
+    user = {"user": "postgres"} if os.geteuid() == 0 else {}  # it refuses to run as root
+    port = free_port()
+
+    def connect():
+        with contextlib.suppress(psycopg.OperationalError):
+            return psycopg.connect(f"postgresql://pca@127.0.0.1:{port}/postgres", password=PASSWORD, autocommit=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, "postgres")
+        Path(folder, "password").write_text(PASSWORD)
+        setup = [found, "-D", "db", "-U", "pca", "-A", "scram-sha-256", "--pwfile", "password", "-E", "UTF8", "-N"]
+        subprocess.run(setup, check=True, capture_output=True, cwd=folder, **user)
+        server = os.path.join(os.path.dirname(found), "postgres")
+        with process(
+            server, "-D", "db", "-p", port, "-h", "127.0.0.1", "-k", folder, "-F", cwd=folder, **user
+        ) as child:
+            with wait_for(connect) as connection:
+                yield connection
+            child.terminate()
+            child.wait()
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """Of a new database, with the password."""
+    name = f"db_{uuid.uuid4().hex[:8]}"
+    postgres.execute(f"create database {name}")
+    return f"postgresql+psycopg://pca:{quote(PASSWORD, safe='')}@127.0.0.1:{postgres.info.port}/{name}"
+
+
+class Database:
+    """Filled and read through its usual driver."""
+
+    def __init__(self, url):
+        self.url = url
+
+    def execute(self, statement, rows=None):
+        import duckdb
+        import pandas as pd
+        import sqlalchemy
+
+        if self.url.endswith(".duckdb"):
+            with duckdb.connect(self.url) as connection:
+                if rows is not None:
+                    connection.register("given", rows)
+                return connection.execute(statement).df()
+        with sqlalchemy.create_engine(self.url, poolclass=sqlalchemy.NullPool).begin() as connection:
+            if rows is not None:
+                return rows.to_sql(statement.split('"')[1], connection, index=False)
+            result = connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+            return result.returns_rows and pd.DataFrame(result.all(), columns=list(result.keys()))
+
+    def store(self, rows, table):
+        self.execute(f'create table "{table}" as from given', rows)
+
+    def read(self, table):
+        return self.execute('select * from "{}"'.format(table.replace('"', '""')))
+
+
+@pytest.fixture(params=["postgres", "duckdb", "sqlite", "other"])
+def database(request, monkeypatch):
+    if request.param == "duckdb":
+        return Database("a.duckdb")
+    if request.param == "sqlite":
+        return Database("sqlite:///a.db")
+    if request.param == "other":  # PostgreSQL, by the way that all other databases take
+        monkeypatch.setattr("pca_tasks.storage.databases.connecting._KINDS", {})
+    return Database(request.getfixturevalue("postgres_url"))
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ PLAIN = OneByOne(order.PLAIN)  # the tasks, without Prefect
 ROOT = Path(__file__).parent.parent
 WINE = ROOT / "pca_tasks" / "data" / "wine.csv"
 CASES, CLASSIC = ROOT / "tests" / "fixtures" / "cases", ROOT / "tests" / "fixtures" / "classic"
+PASSWORD = "hunter2/#@ %x"
 HOSTILE_NAMES = ["<script>alert(1)</script>", "a|b", "$x^$", 'x"; DROP TABLE t; --', "[red]"]
 
 

@@ -1,5 +1,6 @@
 """The user's contract, and its form in a model. pandera is slow to import, so that waits until there is one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -7,6 +8,7 @@ from pydantic import Field
 
 from pca_tasks.errors import PCAError, quoted
 from pca_tasks.sources.exclusion import Needs
+from pca_tasks.storage.location import Location
 from pca_tasks.storage.records import StoredPart
 
 if TYPE_CHECKING:
@@ -34,12 +36,12 @@ class Contract:
     schema: "DataFrameSchema | None"
 
     @classmethod
-    def load(cls, given: object, stored: StoredContract | None = None) -> Self:
+    def load(cls, given: object, locate: Callable[[str], Location], stored: StoredContract | None = None) -> Self:
         """The contract that the option gives, or else the one that a model stored."""
         if given is not None:
             from pca_tasks.contract.loading import load_contract
 
-            return cls(load_contract(given))
+            return cls(load_contract(given, locate))
         if stored is None:
             return cls(None)
         if stored.custom or stored.declared is None:

@@ -5,7 +5,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandera.pandas as pandera
@@ -48,13 +48,13 @@ _SCHEMA_KEYS = {
 }
 
 
-def load_contract(contract: object) -> pandera.DataFrameSchema:
+def load_contract(contract: object, locate: Callable[[str], Location] = Location.of) -> pandera.DataFrameSchema:
     """From a schema, a DataFrameModel, a YAML or JSON file, or module:name."""
     if isinstance(contract, str):
         if re.fullmatch(r"[\w.]+:\w+", contract):
             contract = _import(contract)
         else:
-            location = Location.of(contract)
+            location = locate(contract)
             return from_document(read_document(location), str(location))
     if isinstance(contract, type) and issubclass(contract, pandera.DataFrameModel):
         contract = contract.to_schema()

@@ -3,23 +3,25 @@
 import datetime as dt
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from pca_tasks.errors import PCAError
 from pca_tasks.executors import Executor
 from pca_tasks.executors.cores import granted_cores
 from pca_tasks.executors.threads import Threads
-from pca_tasks.settings import Settings
+from pca_tasks.settings import CREDENTIALS, Settings
+from pca_tasks.storage.credentials import NO_CREDENTIALS, Credentials
+from pca_tasks.storage.databases.text import dated_sql
 from pca_tasks.storage.location import Location, Place
 
 Date = dt.date | str | None
 
-_DATED_OPTIONS = ("scores_path", "align_to", "contract", "model_version")
+_DATED_OPTIONS = ("scores_path", "scores_table", "align_to", "contract", "model_version")
 
 _open_cluster: ContextVar[Executor | None] = ContextVar("open_cluster", default=None)
 
@@ -32,12 +34,14 @@ class Job:
     date: dt.date
     output: Location | None
     id: str  # tells one job's data from another's, also after Prefect has pickled it
+    source_credentials: Credentials = NO_CREDENTIALS
+    output_credentials: Credentials = NO_CREDENTIALS
 
     @classmethod
     def resolve(cls, settings: Settings, *, output: Place | None = None, date: Date = None) -> Self:
         day = run_date(date, settings.timezone)
         job = cls(_dated_settings(settings, day), day, None, uuid.uuid4().hex)
-        return job.with_output(output)
+        return job._with_credentials(CREDENTIALS).with_output(output)
 
     def with_output(self, output: Place | None) -> Self:
         if output is None:
@@ -47,7 +51,15 @@ class Job:
     def with_options(self, options: Mapping[str, object]) -> Self:
         if not options:
             return self
-        return replace(self, settings=_dated_settings(self.settings.replace(options), self.date))
+        job = replace(self, settings=_dated_settings(self.settings.replace(options), self.date))
+        return job._with_credentials(options)
+
+    def _with_credentials(self, names: Collection[str]) -> Self:
+        """A block is loaded once, here, so that workers need no way to Prefect."""
+        loaded: dict[str, Any] = {
+            name: Credentials.of(getattr(self.settings, name)) for name in CREDENTIALS if name in names
+        }
+        return replace(self, **loaded)
 
     def for_scoring(self) -> Self:
         """Less the options that a model fixes."""
@@ -58,7 +70,11 @@ class Job:
         return _dated(source, self.date)
 
     def locate(self, place: object) -> Location:
-        return Location.of(self.dated(place))
+        """Any location but the source's. A web server gets no credentials, since no output is there."""
+        place = self.dated(place)
+        if isinstance(place, str) and place.startswith(("http://", "https://")):
+            return Location.of(place)
+        return Location.of(place, self.output_credentials)
 
     @property
     def is_backfill(self) -> bool:
@@ -110,12 +126,5 @@ def _dated(where: object, date: dt.date) -> object:
 def _dated_settings(settings: Settings, date: dt.date) -> Settings:
     dated = {name: _dated(getattr(settings, name), date) for name in _DATED_OPTIONS}
     if settings.where is not None:
-        dated["where"] = _dated_sql(settings.where, date)
+        dated["where"] = dated_sql(settings.where, date)
     return settings.model_copy(update=dated)
-
-
-def _dated_sql(text: str, date: dt.date) -> str:
-    """Outside quotes {date} becomes a value, since 2027-01-31 by itself would be a subtraction."""
-    parts = text.split("'")
-    parts[::2] = [part.replace("{date}", f"DATE '{date.isoformat()}'") for part in parts[::2]]
-    return "'".join(parts).replace("{date}", date.isoformat())

@@ -11,6 +11,7 @@ from pca_tasks.engine.binding import BoundContract, bind_contract
 from pca_tasks.engine.cache import Cache, open_cache
 from pca_tasks.engine.filtering import apply_where
 from pca_tasks.engine.job import Job
+from pca_tasks.engine.querying import QueryResult
 from pca_tasks.engine.scan import Accumulator, Result, scan
 from pca_tasks.errors import suggestion
 from pca_tasks.features.condition import columns_in
@@ -22,7 +23,10 @@ from pca_tasks.settings import Settings
 from pca_tasks.sources.columns import select_columns
 from pca_tasks.sources.dataset import Dataset
 from pca_tasks.sources.exclusion import Exclusion, Needs
+from pca_tasks.sources.kinds import kind_of
 from pca_tasks.sources.opening import Opener
+
+_IN_THIS_PROCESS = {"executor": "threads", "dask_address": None}
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class Plan:
 
 
 def plan_fit(source: object, job: Job, known: Collection[str] | None) -> Plan:
-    contract = Contract.load(job.settings.contract)
+    contract = Contract.load(job.settings.contract, job.locate)
     cache = open_cache(job)
     dataset = open_dataset(source, job, Exclusion(job.settings.exclude or (), needs=contract.needs()), cache)
     check_exclude(job, dataset)
@@ -105,13 +109,13 @@ def plan_scoring(
         both = dict.fromkeys([*layout.na_values, *(job.settings.na_values or ())])
         job = job.with_options({"na_values": list(both)})
     settings = job.settings
-    contract = Contract.load(settings.contract, stored)
+    contract = Contract.load(settings.contract, job.locate, stored)
     needs = contract.needs() | Needs((*layout.names, *layout.placing_names))
     exclusion = Exclusion(settings.exclude or (), excluded, settings.keep or (), needs)
     if isinstance(source, Dataset):
         dataset = source
     else:
-        dataset = open_dataset(source, job, exclusion, group_by=[column.name for column in layout.keys])
+        dataset = open_dataset(source, job, exclusion, layout=layout)
     check_exclude(job, dataset, excluded)
     bound = bind_contract(job, dataset, contract, stored)
     roles = scoring_roles(dataset, settings, layout, exclusion=exclusion, as_text=bound.as_text, dropped=bound.dropped)
@@ -119,19 +123,46 @@ def plan_scoring(
 
 
 def open_dataset(
-    source: object, job: Job, exclusion: Exclusion, cache: Cache | None = None, group_by: Sequence[str] = ()
+    source: object, job: Job, exclusion: Exclusion, cache: Cache | None = None, layout: Layout | None = None
 ) -> Dataset:
-    until = None
-    if job.is_backfill:
-        until = job.date
-    group_by = job.settings.group_by or group_by
-    if job.settings.where is not None:
-        exclusion = replace(exclusion, needs=exclusion.needs | Needs(tuple(columns_in(job.settings.where))))
-    opener = Opener(job.settings, exclusion, cache=cache, output=job.output, until=until, group_by=group_by)
-    dataset = Dataset(job.dated(source), opener)
-    if job.settings.where is not None:
+    """The rows of the run, after `query` and `where`. `layout` is that of the model that scores them."""
+    settings, source = job.settings, job.dated(source)
+    if settings.where is not None:
+        exclusion = replace(exclusion, needs=exclusion.needs | Needs(tuple(columns_in(settings.where))))
+    opener = _opener(job, exclusion, cache, layout)
+    if settings.query is None or kind_of(source).runs_query:
+        dataset = Dataset.open(source, opener)
+    else:
+        may_read_all = replace(exclusion, needs=Needs(patterns=("",)))
+        queried = Dataset.open(source, _opener(job.with_options(_IN_THIS_PROCESS), may_read_all, None, layout))
+        dataset = Dataset(QueryResult(queried, opener), opener)
+    if settings.where is not None:
         apply_where(dataset, job)
     return dataset
+
+
+def _opener(job: Job, exclusion: Exclusion, cache: Cache | None, layout: Layout | None) -> Opener:
+    settings = job.settings
+    until = spool = None
+    if job.is_backfill:
+        until = job.date
+    if settings.spool:
+        spool = job.locate(settings.spool)
+    group_by, time = settings.group_by or [], settings.time
+    if layout is not None:
+        group_by, time = [column.name for column in layout.keys], getattr(layout.time, "name", None)
+    return Opener(
+        settings,
+        exclusion,
+        cache=cache,
+        output=job.output,
+        spool=spool,
+        credentials=job.source_credentials,
+        date=job.date,
+        until=until,
+        group_by=group_by,
+        time=time,
+    )
 
 
 def check_exclude(job: Job, dataset: Dataset, remembered: Collection[str] = ()) -> None:

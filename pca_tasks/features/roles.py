@@ -119,8 +119,8 @@ def new_columns(dataset: Dataset, known: Collection[str] | None) -> list[str]:
     """Numbers that only some files have, and that the model before did not analyse. It is None for a first fit."""
     if known is None:
         return []
-    partial = (column for column in dataset.columns.values() if column.absent_from and column.holds_numbers)
-    return [column.name for column in partial if column.name not in known]
+    partial = (column for column in dataset.columns.values() if column.absent_from or column.is_null_somewhere)
+    return [column.name for column in partial if column.holds_numbers and column.name not in known]
 
 
 def scoring_roles(

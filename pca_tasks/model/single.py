@@ -16,6 +16,7 @@ from pca_tasks.publish.documents import write_document
 from pca_tasks.publish.model_file import ModelFile
 from pca_tasks.publish.versions import Version
 from pca_tasks.scoring.rows import Rows
+from pca_tasks.storage.credentials import Credentials
 from pca_tasks.storage.location import Location, Place
 
 if TYPE_CHECKING:
@@ -62,12 +63,19 @@ class Model(ModelBase[Fitted]):
         self.limits = _LimitsByName(fitted.limits_by_name)
 
     @classmethod
-    def load(cls, path: "Place | Location | Model | ModelSet", version: Version | None = None) -> "Model | ModelSet":
+    def load(
+        cls,
+        path: "Place | Location | Model | ModelSet",
+        version: Version | None = None,
+        *,
+        output_credentials: object = None,
+    ) -> "Model | ModelSet":
         """Read a saved model. No code is run.
 
         Args:
             path: A model.json, a run folder, or an output, whose latest run is used. A path or a URL.
             version: Another model of that output: a run id, a model id, or a date for the one in force that day.
+            output_credentials: As in `Settings`, for an output in object storage.
 
         Returns:
             The model; or a `ModelSet`, if it was fitted with group_by.
@@ -82,6 +90,8 @@ class Model(ModelBase[Fitted]):
         """
         from pca_tasks.model.loading import load_model
 
+        if not isinstance(path, ModelBase):
+            path = Location.of(path, Credentials.of(output_credentials))
         return load_model(path, version)
 
     def save(self, path: Place | Location) -> None:

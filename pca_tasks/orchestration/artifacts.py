@@ -1,7 +1,5 @@
 """What a run tells Prefect. None of it is worth failing a run for, so a fault here only warns."""
 
-import hashlib
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +12,7 @@ from prefect.logging import get_run_logger
 from pca_tasks.core.fitted import Fitted
 from pca_tasks.errors import ChecksFailed, without_secrets
 from pca_tasks.executors.progress import listening
-from pca_tasks.orchestration.lineage import job_names
+from pca_tasks.orchestration.keys import key
 from pca_tasks.pipeline.results import Written
 from pca_tasks.publish.run_file import FailedCheck
 from pca_tasks.report.blocks import Table
@@ -33,16 +31,7 @@ def only_warning(what: str) -> Iterator[None]:
         get_run_logger().warning("Could not send %s to Prefect (%s). The run goes on.", what, type(error).__name__)
 
 
-def key(name: str) -> str:
-    """One key for each deployment, or else each flow, so that a key's history is one job's timeline."""
-    owner = "/".join(job_names()) or "tasks"
-    slug = re.sub(r"[^a-z0-9]+", "-", owner.lower()).strip("-")[:80]
-    if not owner.isascii():  # the slug alone would not tell such names apart
-        slug += "-" + hashlib.sha256(owner.encode()).hexdigest()[:6]
-    return f"{slug}-{name}".lstrip("-")
-
-
-def publish(written: Written) -> None:
+def publish(written: Written, subject: str) -> None:
     """The summary, and the tables of groups, episodes, variance, loadings and failed checks."""
     record, fitted = written.record, written.model.fitted
     story = story_of(record, fitted, None)
@@ -51,24 +40,28 @@ def publish(written: Written) -> None:
         get_run_logger().warning("%s", note)
     with only_warning("the summary"):
         text = f"{markdown(story)}\nOutput: {escape(str(written.path))}\n"
-        artifacts.create_markdown_artifact(text, key("summary"), escape(story.headline))
+        artifacts.create_markdown_artifact(text, key("summary", subject), escape(story.headline))
     if record.groups is not None:
-        _send_table(story.table("groups"), f"Groups that need a look: {record.groups.needing_a_look:,}, worst first.")
+        _send_table(
+            subject, story.table("groups"), f"Groups that need a look: {record.groups.needing_a_look:,}, worst first."
+        )
     if record.alarms is not None:
-        _send_table(story.table("episodes"), f"Serious episodes: {record.alarms.serious:,}, worst first.")
+        _send_table(subject, story.table("episodes"), f"Serious episodes: {record.alarms.serious:,}, worst first.")
     if isinstance(fitted, Fitted):
         together = fitted.variance_ratio.sum()
-        _send_table(story.table("variance"), f"The variance of each component. Together: {together:.1%}.")
-        _send_table(loadings_table(fitted), "The loadings of the strongest features.")
+        _send_table(subject, story.table("variance"), f"The variance of each component. Together: {together:.1%}.")
+        _send_table(subject, loadings_table(fitted), "The loadings of the strongest features.")
     _send_table(
-        checks_table(record.failed_checks), f"{record.rows_rejected:,} of {record.rows_in:,} rows failed checks."
+        subject,
+        checks_table(record.failed_checks),
+        f"{record.rows_rejected:,} of {record.rows_in:,} rows failed checks.",
     )
 
 
-def publish_failure(error: ChecksFailed) -> None:
+def publish_failure(error: ChecksFailed, subject: str) -> None:
     if error.failed_checks:
         table = checks_table([FailedCheck.model_validate(check) for check in error.failed_checks])
-        _send_table(table, escape(without_secrets(str(error).partition("\n")[0])))
+        _send_table(subject, table, escape(without_secrets(str(error).partition("\n")[0])))
 
 
 @contextmanager
@@ -92,7 +85,7 @@ def progress_artifact(description: str) -> Iterator[None]:
     update(description, 1, now=True)
 
 
-def _send_table(table: Table | None, description: str) -> None:
+def _send_table(subject: str, table: Table | None, description: str) -> None:
     if table is None or not table.rows:
         return
 
@@ -103,4 +96,4 @@ def _send_table(table: Table | None, description: str) -> None:
 
     with only_warning(f"the {table.key} table"):
         rows = [dict(zip(table.columns, map(plain, row), strict=True)) for row in table.rows]
-        artifacts.create_table_artifact(rows, key(table.key), description)
+        artifacts.create_table_artifact(rows, key(table.key, subject), description)

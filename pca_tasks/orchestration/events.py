@@ -4,7 +4,8 @@ from prefect.events import emit_event
 from prefect.logging import get_run_logger
 
 from pca_tasks.errors import count, quoted, readable_path, shorten, without_secrets
-from pca_tasks.orchestration.artifacts import key, only_warning
+from pca_tasks.orchestration.artifacts import only_warning
+from pca_tasks.orchestration.keys import key
 from pca_tasks.orchestration.lineage import deployment_id
 from pca_tasks.pipeline.results import Written
 from pca_tasks.publish.run_file import EpisodeRecord, RunFile

@@ -11,7 +11,7 @@ from prefect.utilities.callables import get_call_parameters
 from pca_tasks.engine.job import Job
 from pca_tasks.errors import PCAError
 from pca_tasks.orchestration.lineage import scheduled_time
-from pca_tasks.orchestration.secrets import hidden, hiding, revealed
+from pca_tasks.orchestration.secrets import hidden, hiding, is_upstream, revealed
 from pca_tasks.orchestration.tracking import TASKS
 from pca_tasks.pipeline.order import fit_and_publish, score_and_publish
 from pca_tasks.pipeline.results import Run
@@ -31,9 +31,9 @@ class _LocationFlow(Flow[P, R]):
         given = get_call_parameters(self.fn, args, kwargs, apply_defaults=False)
         for name in given.keys() & {"source", "model", "output"}:
             given[name] = _as_locations(name, given[name])
-        if isinstance(given.get("settings"), dict) and not any(map(_is_upstream, given["settings"].values())):
+        if isinstance(given.get("settings"), dict) and not any(map(is_upstream, given["settings"].values())):
             given["settings"] = Settings.of(given["settings"])
-        Settings.of({name: value for name, value in given.items() if name in RULES and not _is_upstream(value)})
+        Settings.of({name: value for name, value in given.items() if name in RULES and not is_upstream(value)})
         with hiding():
             return super().__call__(**hidden(given), **own)
 
@@ -43,17 +43,12 @@ class _LocationFlow(Flow[P, R]):
         return changed
 
 
-def _is_upstream(value: object) -> bool:
-    """A future or state, which Prefect resolves before the flow starts."""
-    return type(value).__module__.startswith("prefect")
-
-
 def _as_locations(name: str, value: object) -> object:
     if isinstance(value, list | tuple) and name == "source":
         return [_as_locations(name, item) for item in value]
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
-    if _is_upstream(value):
+    if is_upstream(value):
         return value
     raise PCAError(
         f"A flow's {name} must be a path or URL, not {type(value).__name__}: Prefect stores parameters on "
@@ -77,7 +72,7 @@ def pca_flow(
     """Validate, standardize, fit PCA, project, and publish a run folder.
 
     Args:
-        source: A file, folder, glob or URL, or a list of them. {date} stands for the run's date.
+        source: A file, folder, glob, URL or table, or a list of them; or a database. {date} stands for the run's date.
         output: The folder or URL that holds the runs.
         n_components: Number of components to keep.
         variance: Or the share of variance to keep.
@@ -108,7 +103,7 @@ def score_flow(
     """Score a source with a saved model, check it for drift, and publish a run folder.
 
     Args:
-        source: A file, folder, glob or URL, or a list of them. {date} stands for the run's date.
+        source: A file, folder, glob, URL or table, or a list of them; or a database. {date} stands for the run's date.
         model: A model.json, or the output of a fit, whose latest model is used.
         output: The folder or URL that holds the scoring runs.
         settings: All other options. Those that only a fit can use are passed over.

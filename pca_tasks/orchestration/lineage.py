@@ -19,6 +19,13 @@ def scheduled_time() -> dt.datetime | None:
     return flow_run.expected_start_time
 
 
+def outermost_id() -> UUID | None:
+    flow_run = _current()
+    if flow_run is None:
+        return None
+    return _outermost(flow_run.id).id
+
+
 def deployment_id() -> UUID | None:
     """Of the outermost flow run, if it has one."""
     flow_run = _current()

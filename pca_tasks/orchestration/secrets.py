@@ -1,4 +1,4 @@
-"""Keeps the passwords and signatures in URLs out of the parameters that Prefect stores."""
+"""Keeps credentials, and the passwords and signatures in URLs, out of the parameters that Prefect stores."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,35 +6,42 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar, cast
 
+from prefect import State
+from prefect.futures import PrefectFuture
+from prefect.utilities.annotations import BaseAnnotation
+
 from pca_tasks.errors import PCAError, without_secrets
-from pca_tasks.settings import Settings
+from pca_tasks.settings import CREDENTIALS, Settings
 
 _SECRET = re.compile(r"://[^/]*@|[?&][\w-]*(sig|signature|token|key|credential|password|secret)=", re.IGNORECASE)
 
 Argument = TypeVar("Argument")
 
-_real_urls: ContextVar[dict[str, str]] = ContextVar("real_urls")
+_real: ContextVar[dict[str, object]] = ContextVar("real_arguments")
 
 
 @contextmanager
 def hiding() -> Iterator[None]:
     """Around a call of a flow, so that `hidden` and `revealed` work within it."""
-    token = _real_urls.set({})
+    token = _real.set({})
     try:
         yield
     finally:
-        _real_urls.reset(token)
+        _real.reset(token)
 
 
 def hidden(value: Argument) -> Argument:
-    """The argument with a stand-in for each URL that has a password or a query."""
+    """The argument with a stand-in for each URL that has a password or a query, and for credentials in memory."""
 
-    def hide(text: str) -> str:
-        if without_secrets(text) == text:
-            return text
-        real_urls = _real_urls.get()
-        stand_in = f"{without_secrets(text)}#hidden-{len(real_urls) + 1}"
-        real_urls[stand_in] = text
+    def hide(given: object) -> object:
+        real = _real.get()
+        if not isinstance(given, str):
+            stand_in = f"hidden/{len(real) + 1}"
+        elif without_secrets(given) != given:
+            stand_in = f"{without_secrets(given)}#hidden-{len(real) + 1}"
+        else:
+            return given
+        real[stand_in] = given
         return stand_in
 
     return cast(Argument, _mapped(value, hide))
@@ -42,32 +49,46 @@ def hidden(value: Argument) -> Argument:
 
 def revealed(value: Argument) -> Argument:
     """The argument as it was given."""
-    real_urls = _real_urls.get({})
-    return cast(Argument, _mapped(value, lambda text: real_urls.get(text, text)))
+
+    def reveal(given: object) -> object:
+        if isinstance(given, str):
+            return _real.get({}).get(given, given)
+        return given
+
+    return cast(Argument, _mapped(value, reveal))
 
 
 def refuse_secrets(value: object) -> None:
     """For a deployment, whose runs get their parameters from the server and nowhere else."""
 
-    def refuse(text: str) -> str:
-        if without_secrets(text) != text and _SECRET.search(text):
-            raise PCAError(
-                f"The URL of {without_secrets(text)} holds a secret, which Prefect would store with the deployment. "
-                "Put credentials in the environment, or read a Secret block in a flow of your own."
-            )
-        return text
+    def refuse(given: object) -> object:
+        if not isinstance(given, str):
+            what = "The credentials hold"
+        elif without_secrets(given) != given and _SECRET.search(given):
+            what = f"The URL of {without_secrets(given)} holds"
+        else:
+            return given
+        raise PCAError(
+            f"{what} a secret, which Prefect would store with the deployment. "
+            "Save it in a block, and give the block's name as source_credentials or output_credentials."
+        )
 
     _mapped(value, refuse)
 
 
-def _mapped(value: object, change: Callable[[str], str]) -> object:
-    if isinstance(value, str):
+def _mapped(value: object, change: Callable[[object], object], name: object = None) -> object:
+    """With each text changed, and the whole of any credentials."""
+    if isinstance(value, str) or (name in CREDENTIALS and value is not None and not is_upstream(value)):
         return change(value)
     if isinstance(value, list):
         return [_mapped(item, change) for item in value]
     if isinstance(value, dict):
-        return {name: _mapped(item, change) for name, item in value.items()}
+        return {key: _mapped(item, change, key) for key, item in value.items()}
     if isinstance(value, Settings):
-        changed = {name: new for name, text in value if isinstance(text, str) and (new := change(text)) != text}
-        return value.model_copy(update=changed)
+        return value.model_copy(update=cast(dict[str, object], _mapped(value.changed(), change)))
     return value
+
+
+def is_upstream(value: object) -> bool:
+    """A future or state, which Prefect resolves before the flow starts."""
+    return isinstance(value, PrefectFuture | State | BaseAnnotation)

@@ -25,8 +25,8 @@ def validate(
     """Check a source's rows and take their moments, in one streaming pass.
 
     Args:
-        source: A file, folder, glob or URL, or a list of them; a pandas, Polars or Arrow table; a 2-D array; or an
-            Arrow stream, such as a DuckDB relation.
+        source: A file, folder, glob, URL or lakehouse table, or a list of them; a database; a pandas, Polars or
+            Arrow table, or an iterator of them; a 2-D array; or an Arrow stream, such as a DuckDB relation.
         output: A folder for stored moments, and for the rows of a failed run.
         date: The day that fills {date} in locations. Unset: the day that the flow run was scheduled for.
         **options: Those of `Settings` that say how to read, which columns to analyse, and which rows pass.

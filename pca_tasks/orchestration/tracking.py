@@ -1,19 +1,21 @@
 """The steps as Prefect sees them: with progress, artifacts, events, and the flow's Dask cluster."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from prefect import Task
+from prefect import Task, tags
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 
 from pca_tasks.engine.job import Job
-from pca_tasks.errors import ChecksFailed, DriftDetected
+from pca_tasks.errors import ChecksFailed, DriftDetected, without_secrets
 from pca_tasks.executors.dask import handed_client
 from pca_tasks.model import Model, ModelSet
 from pca_tasks.orchestration import artifacts, events
+from pca_tasks.orchestration.keys import MAPPED_TAG
 from pca_tasks.pipeline.order import PLAIN, Steps
 from pca_tasks.pipeline.projection import Scores
 from pca_tasks.pipeline.results import Written
@@ -25,35 +27,49 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+class _Step(Task[P, R]):
+    """Tags its runs when it is mapped, since nothing else tells them that their artifacts must keep apart."""
+
+    def map(self, *args: Any, **kwargs: Any) -> Any:
+        with tags(MAPPED_TAG):
+            return super().map(*args, **kwargs)
+
+    def with_options(self, **options: Any) -> Task[P, R]:
+        changed = super().with_options(**options)
+        changed.__class__ = type(self)  # Prefect makes a plain Task
+        return changed
+
+
 def as_task(function: Callable[P, R], name: str | None = None) -> Task[P, R]:
     # Prefect's cache would hash the inputs, and answer for a file that has since changed. Storage
     # calls retry by themselves, and a retry would not mend bad data.
-    return Task(function, name=name, cache_policy=NO_CACHE, persist_result=False, retries=0)
+    return _Step(function, name=name, cache_policy=NO_CACHE, persist_result=False, retries=0)
 
 
 def _validate(source: object, job: Job) -> Data:
-    with _in_prefect(), artifacts.progress_artifact("Validate"):
+    with _in_prefect(_subject(job.output or source, job)), artifacts.progress_artifact("Validate"):
         return PLAIN.validate(source, job)
 
 
 def _fit_pca(data: Data, scaling: Scaling, job: Job) -> Model | ModelSet:
-    with _in_prefect():
+    with _in_prefect(_subject(job.output or data.plan.dataset.name, job)):
         return PLAIN.fit_pca(data, scaling, job)
 
 
 def _project_new(source: object, model: Model | ModelSet | Location, job: Job) -> Scores:
-    with _in_prefect():
+    with _in_prefect(_subject(job.output or source, job)):
         return PLAIN.project_new(source, model, job)
 
 
 def _write_parquet(scores: Scores, target: Location, job: Job) -> Written:
-    with _in_prefect(), artifacts.progress_artifact("Project and write"):
+    subject = _subject(target, job)
+    with _in_prefect(subject), artifacts.progress_artifact("Project and write"):
         try:
             written = PLAIN.write_parquet(scores, target, job)
         except DriftDetected as error:
             events.announce_drift(error.record, target)
             raise
-    artifacts.publish(written)
+    artifacts.publish(written, subject)
     events.announce_drift(written.record, target)
     events.announce_alarms(written, target)
     events.announce_held(written.record, target)
@@ -74,14 +90,21 @@ TASKS = Steps(
 )
 
 
+def _subject(place: object, job: Job) -> str:
+    """What a step's artifacts are about, in words that stay the same from day to day."""
+    if isinstance(place, str | os.PathLike | Location):
+        return without_secrets(str(place)).replace(job.date.isoformat(), "{date}")
+    return type(place).__name__
+
+
 @contextmanager
-def _in_prefect() -> Iterator[None]:
+def _in_prefect(subject: str) -> Iterator[None]:
     """Lend the flow's Dask cluster to the step, and tell Prefect why the step failed."""
     token = handed_client.set(_way_to_dask_client())
     try:
         yield
     except ChecksFailed as error:
-        artifacts.publish_failure(error)
+        artifacts.publish_failure(error, subject)
         raise
     finally:
         handed_client.reset(token)

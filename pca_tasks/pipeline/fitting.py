@@ -21,6 +21,7 @@ from pca_tasks.fitting.result import FitResult
 from pca_tasks.fitting.solving import solve, solve_each
 from pca_tasks.fitting.summary import FleetTraining
 from pca_tasks.model import Model, ModelSet
+from pca_tasks.pipeline.projection import locate_model
 from pca_tasks.pipeline.scaling import Scaling
 from pca_tasks.pipeline.validation import Data
 from pca_tasks.publish.output import Output
@@ -98,7 +99,7 @@ def _what_to_follow(job: Job, layout: Layout) -> tuple[Fitted | Fleet | None, in
             latest = Output(job.output).read_latest(lambda run: Model.load(run / "model.json"))
     followed = latest
     if job.settings.align_to is not None:
-        followed = Model.load(job.settings.align_to)
+        followed = Model.load(locate_model(job.settings.align_to, job))
         if isinstance(followed, ModelSet) and len(followed.group_by) != len(layout.keys):
             raise PCAError(f"align_to has a model for each {quoted(followed.group_by)}, but this fit has other groups.")
     source_of_k = latest or followed

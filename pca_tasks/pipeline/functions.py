@@ -23,11 +23,11 @@ def fit(
     If a few wild rows dominate the fit, a warning that names them is logged.
 
     Args:
-        source: A file, folder, glob or URL, or a list of them; a pandas, Polars or Arrow table; a 2-D array; or an
-            Arrow stream, such as a DuckDB relation.
+        source: A file, folder, glob, URL or lakehouse table, or a list of them; a database; a pandas, Polars or
+            Arrow table, or an iterator of them; a 2-D array; or an Arrow stream, such as a DuckDB relation.
         output: A folder for stored moments and the rows of a failed fit. Its latest model is the one to follow.
         date: The day that fills {date} in locations, for a backfill. Unset: today.
-        **options: Any of `Settings` but `scores_path`.
+        **options: Any of `Settings` but `scores_path` and `scores_table`.
 
     Returns:
         The model; with group_by, a `ModelSet`.
@@ -42,8 +42,8 @@ def fit(
         5
     """
     job = Job.resolve(_for_a_fit(Settings(**options)), output=output, date=date)
-    if job.settings.scores_path:
-        raise PCAError("scores_path is an option of run. fit writes no scores.")
+    if writing := job.settings.changed().keys() & {"scores_path", "scores_table"}:
+        raise PCAError(f"{min(writing)} is an option of run. fit writes no scores.")
     with job.executor():
         data, model = fit_only(PLAIN, source, job)
     tidy_cache(data.plan)
@@ -56,8 +56,8 @@ def run(source: object, output: Place, *, date: Date = None, **options: Unpack[R
     """Validate, standardize, fit, project, and publish a run folder.
 
     Args:
-        source: A file, folder, glob or URL, or a list of them; a pandas, Polars or Arrow table; a 2-D array; or an
-            Arrow stream, such as a DuckDB relation.
+        source: A file, folder, glob, URL or lakehouse table, or a list of them; a database; a pandas, Polars or
+            Arrow table, or an iterator of them; a 2-D array; or an Arrow stream, such as a DuckDB relation.
         output: The folder or URL that holds the runs. The fit follows its latest model, and is compared with it.
         date: The day that fills {date} in locations, for a backfill. Unset: today.
         **options: Any of `Settings`.
@@ -88,8 +88,8 @@ def score(
     """Score a source with a model in one pass, check it for drift, and publish a run folder.
 
     Args:
-        source: A file, folder, glob or URL, or a list of them; a pandas, Polars or Arrow table; a 2-D array; or an
-            Arrow stream, such as a DuckDB relation.
+        source: A file, folder, glob, URL or lakehouse table, or a list of them; a database; a pandas, Polars or
+            Arrow table, or an iterator of them; a 2-D array; or an Arrow stream, such as a DuckDB relation.
         model: A model, a model.json, or the output of a fit, whose latest model is used.
         output: The folder or URL that holds the scoring runs.
         date: The day that fills {date} in locations, for a backfill. Unset: today.

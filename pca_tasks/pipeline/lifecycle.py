@@ -8,16 +8,18 @@ from pca_tasks.publish.output import Output
 from pca_tasks.publish.scores_file import following_promotion
 from pca_tasks.publish.succession import day_of
 from pca_tasks.publish.versions import Version
+from pca_tasks.storage.credentials import Credentials
 from pca_tasks.storage.location import Location, NotFound, Place
 
 _TYPES = {"rows_alarmed": "Int64", "drift_size": float, "n_components": "Int64", "variance_kept": float}
 
 
-def history(output: Place) -> pd.DataFrame:
+def history(output: Place, *, output_credentials: object = None) -> pd.DataFrame:
     """List every run of an output, also those that keep_runs has pruned.
 
     Args:
         output: The folder or URL that holds the runs.
+        output_credentials: As in `Settings`, for an output in object storage.
 
     Returns:
         A row for each run, oldest first by date: `run_id`, `date`, `kind`, `model_id`, `in_force`, the day it was last
@@ -33,7 +35,7 @@ def history(output: Place) -> pd.DataFrame:
         >>> history("out").in_force.tolist()
         [False, True]
     """
-    folder = Output(Location.of(output))
+    folder = Output(Location.of(output, Credentials.of(output_credentials)))
     latest, runs = folder.latest(), folder.history.runs()
     if latest is None or not runs:
         raise NotFound(f"{folder.root} holds no finished run.")
@@ -45,7 +47,7 @@ def history(output: Place) -> pd.DataFrame:
     return table
 
 
-def promote(output: Place, version: Version) -> Run:
+def promote(output: Place, version: Version, *, output_credentials: object = None) -> Run:
     """Make a fit its output's latest, which scoring then uses and refits follow. A rollback is the same call.
 
     The promotion is recorded, and keep_runs never removes that fit.
@@ -53,6 +55,7 @@ def promote(output: Place, version: Version) -> Run:
     Args:
         output: The folder or URL that holds the fits.
         version: A run id, a model id, or a date for the fit that was in force on that day.
+        output_credentials: As in `Settings`, for an output in object storage.
 
     Returns:
         The fit that is now in force.
@@ -68,7 +71,8 @@ def promote(output: Place, version: Version) -> Run:
     """
     if version is None:
         raise PCAError("promote needs a version: a run id, a model id or a date.")
-    folder, chosen = Output(Location.of(output)), open_run(output, version)  # which proves that its model loads
+    folder = Output(Location.of(output, Credentials.of(output_credentials)))
+    chosen = open_run(folder.root, version)  # which proves that its model loads
     if chosen.record.fit is None:
         raise PCAError(f"{folder.root} holds scoring runs. Promote a fit, in the output that holds the models.")
     with following_promotion(folder, chosen.record):

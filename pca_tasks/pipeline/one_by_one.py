@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pca_tasks.engine.job import Date, Job
 from pca_tasks.errors import PCAError
 from pca_tasks.model import Model, ModelSet
-from pca_tasks.pipeline.order import Steps, locate_model
-from pca_tasks.pipeline.projection import Scores
+from pca_tasks.pipeline.order import Steps
+from pca_tasks.pipeline.projection import Scores, locate_model
 from pca_tasks.pipeline.results import Written
 from pca_tasks.pipeline.scaling import Scaling
 from pca_tasks.pipeline.validation import Data

@@ -9,7 +9,7 @@ from pca_tasks.engine.job import Job
 from pca_tasks.errors import ChecksFailed, DriftDetected, PCAError
 from pca_tasks.model import Model, ModelSet
 from pca_tasks.pipeline.fitting import fit_pca
-from pca_tasks.pipeline.projection import Scores, project_new, project_training
+from pca_tasks.pipeline.projection import Scores, locate_model, project_new, project_training
 from pca_tasks.pipeline.results import Run, Written
 from pca_tasks.pipeline.scaling import Scaling, standardize
 from pca_tasks.pipeline.validation import Data, validate
@@ -57,12 +57,6 @@ def score_and_publish(steps: Steps, source: object, model: Model | ModelSet | Pl
         return _run_of(steps.write_parquet(scores, output, scores.job))
 
 
-def locate_model(model: Model | ModelSet | Place, job: Job) -> Model | ModelSet | Location:
-    if isinstance(model, Model | ModelSet):
-        return model
-    return job.locate(model)
-
-
 def _run_of(written: Written) -> Run:
     assert written.run is not None  # the target was a folder
     return written.run
@@ -75,6 +69,7 @@ def _publishing(job: Job, *, is_fit: bool) -> Iterator[Location]:
     is_file = folder.is_local and os.path.isfile(folder.path)
     if is_file or sink_for(folder) is not RunFolder:
         raise PCAError(f"The output {folder} must be a folder. For the scores as one file, set scores_path.")
+    folder.require_bucket()
     Output(folder).refuse_mixing(is_fit=is_fit)
     try:
         with job.executor():

@@ -20,7 +20,7 @@ from pca_tasks.scoring.columns import as_read
 from pca_tasks.scoring.frames import to_frame
 from pca_tasks.scoring.projection import Projection
 from pca_tasks.scoring.rejected import rejected_frame
-from pca_tasks.storage.location import Location
+from pca_tasks.storage.location import Location, Place
 
 
 class Scores:
@@ -92,3 +92,9 @@ def project_new(source: object, model: Model | ModelSet | Location, job: Job) ->
         known = model.fitted.members
         plan = plan.refusing({group: UNSEEN for group, key in enumerate(plan.groups.keys) if key and key not in known})
     return Scores(Projection(plan, model.fitted, None), model, {"open": time.perf_counter() - started})
+
+
+def locate_model(model: Model | ModelSet | Place, job: Job) -> Model | ModelSet | Location:
+    if isinstance(model, Model | ModelSet):
+        return model
+    return job.locate(model)

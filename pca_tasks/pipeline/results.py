@@ -20,6 +20,7 @@ from pca_tasks.publish.sinks.sink import Sink
 from pca_tasks.publish.versions import Version, find_version
 from pca_tasks.report.fleet_story import story_of
 from pca_tasks.scoring.frames import to_frame
+from pca_tasks.storage.credentials import Credentials
 from pca_tasks.storage.location import Location, NotFound, Place
 
 if TYPE_CHECKING:
@@ -262,13 +263,14 @@ def public_path(location: Location) -> Path | str:
     return str(location)
 
 
-def open_run(output: Place, version: Version | None = None) -> Run:
+def open_run(output: Place | Location, version: Version | None = None, *, output_credentials: object = None) -> Run:
     """Open a run that was published earlier.
 
     Args:
         output: An output, whose latest run is opened; or one run folder. A path or a URL.
         version: Another run of that output: its id, its model's id, or a date. A date means the fit that was in
             force on that day, or the last scoring run for it.
+        output_credentials: As in `Settings`, for an output in object storage.
 
     Returns:
         The run, with its model and its record. Its rows are read only when they are asked for.
@@ -281,7 +283,7 @@ def open_run(output: Place, version: Version | None = None) -> Run:
         >>> run("wine.csv", "out").run_id == open_run("out").run_id
         True
     """
-    root = Location.of(output)
+    root = Location.of(output, Credentials.of(output_credentials))
 
     def read(folder: Location) -> Run:
         return Run(folder, load_document(RunFile, folder / "run.json"), Model.load(folder / "model.json"))

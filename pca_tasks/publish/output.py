@@ -105,6 +105,7 @@ class Output:
         if self.root.is_local:
             folder = self.staging / run_id
         staged = Staged(run_id, folder, final, lease)
+        self.root.require_bucket()
         self._clear_leftovers()
         lease.write(b"")
         try:
@@ -261,7 +262,7 @@ class Output:
             if pointer is None:
                 return False
             condition = {}  # only S3 is known to check one
-            if "s3" in target.fs.protocol:
+            if target.is_s3:
                 if seen:
                     condition = {"IfMatch": f'"{seen.version}"'}
                 else:

@@ -23,7 +23,6 @@ from pca_tasks.scoring.outcome import Outcome
 from pca_tasks.scoring.projection import Projection
 from pca_tasks.sources.chunks import EMPTY_ROWS
 from pca_tasks.sources.inputs import Input
-from pca_tasks.storage.location import Location
 
 _MOST_CAUSES = 20
 
@@ -37,6 +36,7 @@ def record_of(
     causes = np.broadcast_to(outcome.causes, (len(plan.groups or [0]), len(fitted.features))).sum(axis=0)
     is_constant = np.array([model.scaler.constant for model in projection.models.values()], ndmin=2).all(axis=0)
     blamed = Counter({fitted.features[i]: int(causes[i]) for i in np.flatnonzero(causes)})
+    read = [*dataset.source.behind, *(item for item in dataset.all_inputs if item.name in dataset.inputs_read)]
     record = RunFile(
         format_version=FORMAT_VERSION,
         run_id=run_id,
@@ -48,7 +48,7 @@ def record_of(
         rows_rejected=outcome.rejects.rows,
         rows_flagged=blamed.total(),
         rows_filtered=dataset.rows_filtered,
-        files_read=sum(item.file is not None and item.name in dataset.inputs_read for item in dataset.all_inputs),
+        files_read=sum(item.file is not None for item in read),
         drift=None,
         moved=[],
         causes=dict(blamed.most_common(_MOST_CAUSES)),
@@ -62,14 +62,15 @@ def record_of(
         ),
         notes=[*dataset.notes, *plan.contract.notes],
         settings=settings.record(),
-        inputs=[_input_record(item) for item in dataset.all_inputs],
+        inputs=[_input_record(item) for item in [*dataset.source.behind, *dataset.all_inputs]],
+        snapshots=list(dataset.source.snapshots),
         versions=_versions(),
         timings={step: round(seconds, 4) for step, seconds in timings.items()},
     )
     if new := [name for name, reason in plan.roles.reasons.items() if reason == NEW_COLUMN]:
         record.notes.append(f"Left out until every file has it, since the model before lacks it: {quoted(new)}.")
     if settings.scores_path:
-        record.scores_file = str(Location.of(settings.scores_path))
+        record.scores_file = str(plan.job.locate(settings.scores_path))
     if fit is None:
         drifts: Mapping[int, Drift] = drifts_in(projection, outcome)
     else:

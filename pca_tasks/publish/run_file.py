@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field
 
 from pca_tasks.core.drift import Move
 from pca_tasks.fitting.result import FitRecord
+from pca_tasks.storage.lakehouse.snapshot import Snapshot
 from pca_tasks.storage.records import StoredPart
 
 
@@ -127,6 +128,8 @@ class RunFile(StoredPart):
     """Where scores_path led."""
     settings: dict[str, Any]
     inputs: list[InputRecord]
+    snapshots: list[Snapshot] = Field(default=[])
+    """The one state of each lakehouse table that all passes read."""
     versions: dict[str, str]
     timings: dict[str, float]
     """Seconds."""

@@ -81,7 +81,7 @@ def mend(output: Output) -> None:
             is_live = found[1] in leased
             # A run on another machine looks alive for an hour, but a commit that stands is safe to follow.
             if latest is not None and latest.scores_file == path and (latest.run_id == found[1] or not is_live):
-                _catch_up(output, Location.of(path), holds=None)
+                _catch_up(output, output.root.elsewhere(path), holds=None)
             if not is_live:
                 (output.staging / found[0]).remove()
 
@@ -89,7 +89,7 @@ def mend(output: Output) -> None:
 def names_file(record: RunFile, target: Location) -> bool:
     """Whether this is the run's scores_path."""
     path = record.scores_file or record.settings.get("scores_path")
-    return path is not None and Location.of(path).real == target.real
+    return path is not None and target.elsewhere(path).real == target.real
 
 
 def _owner(output: Output, target: Location) -> RunFile | None:

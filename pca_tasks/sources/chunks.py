@@ -21,7 +21,7 @@ EMPTY_ROWS = "empty row{}"
 TITLE_LINES = "line{} above the header"
 REPEATED_HEADERS = "repeat{} of the header"
 
-_CHUNK_BYTES = 1 << 24
+_CHUNK_BYTES = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def stream_tables(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[pa.T
     size = 0
     for batch in batches:
         if not isinstance(batch, pa.RecordBatch):
-            raise PCAError(f"{name} yields {type(batch).__name__}, not Arrow record batches.")
+            raise PCAError(f"{name} yields {type(batch).__name__}, not tables or Arrow record batches.")
         if held and (size > _CHUNK_BYTES or batch.schema != held[0].schema):
             yield pa.Table.from_batches(held)
             held, size = [], 0

@@ -40,6 +40,7 @@ class Column:
     tally: Tally = field(default_factory=Tally)
     untyped: bool = False
     absent_from: str | None = None  # an input that lacks it
+    is_null_somewhere: bool = False  # as in the files of a table that are older than the column
     label: str | None = None  # "pandas index" or "partition key"
 
     @property
@@ -163,6 +164,7 @@ def unify(inputs: Sequence[Sequence[Survey]]) -> tuple[dict[str, Column], list[d
             for name, kind in zip(survey.schema.names, survey.schema.types, strict=True):
                 column = columns[ours.get(name, name)]
                 column.untyped |= survey.untyped
+                column.is_null_somewhere |= pa.types.is_null(kind)
                 if kind not in column.types and not pa.types.is_null(kind):
                     column.types.append(kind)
                     if is_text(kind):

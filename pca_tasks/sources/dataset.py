@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,8 +15,10 @@ from pca_tasks.sources.fingerprints import fingerprint_of
 from pca_tasks.sources.identifiers import is_named_like_an_id
 from pca_tasks.sources.inputs import Input
 from pca_tasks.sources.kinds import kind_of
+from pca_tasks.sources.kinds.streams import Stream
 from pca_tasks.sources.numbers import HEAD_ROWS, Mark, Notation, Tally, is_number, is_text
 from pca_tasks.sources.opening import Opener
+from pca_tasks.sources.source import Source
 from pca_tasks.sources.splits import Batch, Filtering, Origin, Piece, RowFilter
 from pca_tasks.storage.files import File
 
@@ -23,17 +26,15 @@ from pca_tasks.storage.files import File
 class Dataset:
     """The inputs of a source as one table."""
 
-    def __init__(self, given: object, opener: Opener) -> None:
-        settings, kind = opener.settings, kind_of(given)
-        if (settings.window or settings.incremental) and not kind.has_files:
-            raise PCAError("window and incremental work on files. This source is in memory.")
-        self.source = kind(given, opener)
+    def __init__(self, source: Source, opener: Opener) -> None:
+        settings = opener.settings
+        self.source = source
         self.exclusion, self.cache, self.parsing = opener.exclusion, opener.cache, settings.parsing
         self._opener = opener  # the spool lasts as long as it does
         self.all_inputs = self.source.inputs
         self.inputs = [item for item in self.all_inputs if item.rows]
         if not self.inputs:
-            raise self._no_rows(given)
+            raise self._no_rows()
         self.inputs_read = {item.name for item in self.all_inputs if item.splits is not None}  # beyond a fingerprint
         self.notes = [*self.source.notes, *_notes_on(self.all_inputs)]
 
@@ -49,18 +50,31 @@ class Dataset:
         self._tally_parquet_text(settings)
         check_names(list(self.columns), self.name)
 
+    @classmethod
+    def open(cls, given: object, opener: Opener) -> Self:
+        kind = kind_of(given)
+        if (opener.settings.window or opener.settings.incremental) and not kind.has_files:
+            raise PCAError("window and incremental work on files and lakehouse tables. This source has no files.")
+        return cls(kind(given, opener), opener)
+
     @property
     def name(self) -> str:
-        if len(self.all_inputs) == 1:
+        is_in_table = self.source.has_files and self.source.snapshots
+        if len(self.all_inputs) == 1 and not is_in_table:
             return self.all_inputs[0].name
         if len(self.source.places) == 1:
             return self.exclusion.masked(str(self.source.places[0]))
+        if len(self.source.snapshots) == 1:
+            return self.source.snapshots[0].table
         return count(len(self.all_inputs), "file")
 
     @property
     def files(self) -> list[File]:
         """Every data file of the source, in the window or not."""
-        return [*self.source.outside_window, *(item.file for item in self.all_inputs if item.file)]
+        return [
+            *self.source.outside_window,
+            *(item.file for item in [*self.all_inputs, *self.source.behind] if item.file),
+        ]
 
     def keep_only(self, where: RowFilter) -> None:
         """From now on passes see only the rows that it keeps, which each input has counted."""
@@ -124,8 +138,7 @@ class Dataset:
         def has_changed(item: Input) -> bool:
             if item.file is None:
                 return item.held is not None and fingerprint_of(item.held, list(self.columns)) != item.fingerprint
-            now = item.file.location.stat()
-            return now is None or now[:2] != item.file.stat[:2]
+            return item.file.has_changed()
 
         for item, changed in zip(inputs, self.source.requests.map(has_changed, inputs), strict=True):
             if changed:
@@ -134,10 +147,10 @@ class Dataset:
                     remedy = "Run again once it is fully written."
                 raise PCAError(f"{item.name} changed during the run. {remedy}")
 
-    def _no_rows(self, given: object) -> PCAError:
-        if self.all_inputs[0].is_untyped:
+    def _no_rows(self) -> PCAError:
+        if self.all_inputs and self.all_inputs[0].is_untyped:
             return PCAError(f"{self.name} has a header but no rows.")
-        if isinstance(given, Iterator):
+        if isinstance(self.source, Stream) and self.source.is_read_once:
             return PCAError(f"{self.name} has no rows. If the stream was read before, it is spent: pass a new one.")
         return PCAError(f"{self.name} has no rows.")
 

@@ -23,7 +23,10 @@ from pca_tasks.sources.spool import Spool
 from pca_tasks.sources.text.cells import NulBytes
 from pca_tasks.sources.text.delimited import nul_error, total_error
 from pca_tasks.sources.text.lines import Lines
+from pca_tasks.storage.credentials import Credentials
 from pca_tasks.storage.location import Location
+
+_STREAM_BYTES = 1 << 24  # nothing says how long a stream is, and the disk takes Arrow faster than any yields it
 
 
 class ChunkWork(NamedTuple):
@@ -48,22 +51,30 @@ class Opener:
         *,
         cache: FactCache | None,
         output: Location | None,
+        spool: Location | None,
+        credentials: Credentials,
+        date: dt.date,
         until: dt.date | None,
         group_by: Sequence[str],
+        time: str | None,
     ) -> None:
         self.settings = settings
         self.exclusion = exclusion
         self.cache = cache
         self.output = output  # which no source may overlap
+        self.credentials = credentials
+        self.date = date
         self.until = until  # the day that a backfill's window ends on
         self.group_by = group_by  # of the settings, or of the model that scores
+        self.time = time  # likewise
         self.notation = Notation(settings.decimal, MissingValues.of(settings.na_values))
         self.threads = Threads(settings.workers or granted_cores())
-        self.spool = Spool(settings.spool, in_process=settings.executor == "threads")
+        self.spool = Spool(spool, in_process=settings.executor == "threads")
 
     def spool_stream(self, batches: Iterable[pa.RecordBatch], name: str) -> Input:
         """Read the batches to their end, and keep them for every pass."""
         item = Input(name, splits=[])
+        self.spool.hold_at_most(_STREAM_BYTES)
         work = (ChunkWork(item, partial(typed_chunk, table, self.notation)) for table in stream_tables(batches, name))
         try:
             self.spool_chunks(work)

@@ -7,6 +7,7 @@ from pca_tasks.executors.threads import Threads
 from pca_tasks.sources.inputs import Input
 from pca_tasks.sources.opening import Opener
 from pca_tasks.storage.files import File
+from pca_tasks.storage.lakehouse.snapshot import Snapshot
 from pca_tasks.storage.location import Location
 
 
@@ -14,11 +15,14 @@ class Source(Protocol):
     """One kind of thing that holds rows. A new kind inherits this, and needs only `accepts` and `__init__`."""
 
     has_files: ClassVar[bool] = False  # which window and incremental need
+    runs_query: ClassVar[bool] = False  # by itself. For any other kind, DuckDB runs it over the rows
 
     inputs: list[Input]
     notes: Sequence[str] = ()  # on what was passed over
     places: Sequence[Location] = ()  # that the user named
     outside_window: Sequence[File] = ()
+    behind: Sequence[Input] = ()  # that a query read
+    snapshots: Sequence[Snapshot] = ()  # of the lakehouse tables that it reads
     requests: Threads = Threads(1)  # for many small calls to its storage
 
     @staticmethod

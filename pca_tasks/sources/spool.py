@@ -7,7 +7,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -67,7 +67,7 @@ class NamelessSplit:
 class Spool:
     """Keeps the first chunks in memory and the rest in a folder, which goes when the spool does."""
 
-    def __init__(self, place: str | Location | None, in_process: bool) -> None:
+    def __init__(self, place: Location | None, in_process: bool) -> None:
         self._parent = Location.of(place or tempfile.gettempdir())
         self._folder = self._parent / f".{new_mark()}"
         self._in_process = in_process  # no other process reads it
@@ -82,6 +82,10 @@ class Spool:
     @property
     def has_room(self) -> bool:
         return self._room > 0
+
+    def hold_at_most(self, size: int) -> None:
+        """Keep no more than this many further bytes in memory."""
+        self._room = min(self._room, size)
 
     def reserve(self, size: int) -> bool:
         """Whether this many more bytes may stay in memory."""
@@ -108,6 +112,23 @@ class Spool:
             writer.write_table(table)
         return SpooledSplit(location, table.num_rows, size)
 
+    @contextmanager
+    def scratch(self) -> Iterator[str]:
+        """A private folder on local disk, for a library that spills."""
+        parent = self._local_parent()
+        parent.clear_leftovers()
+        folder = parent / f".{new_mark()}"
+        _make_private(folder)
+        try:
+            yield folder.path
+        finally:
+            _remove(folder)
+
+    def _local_parent(self) -> Location:
+        if self._parent.is_local:
+            return self._parent
+        return Location.of(tempfile.gettempdir())
+
     def _put_nameless(self, table: pa.Table) -> Split:
         stream = pa.BufferOutputStream()
         with pa.ipc.new_stream(stream, table.schema) as writer:
@@ -116,10 +137,7 @@ class Spool:
 
         def append() -> Split:
             if self._nameless is None:
-                if self._parent.is_local:
-                    folder = self._parent.path
-                else:
-                    folder = tempfile.gettempdir()
+                folder = self._local_parent().path
                 os.makedirs(folder, exist_ok=True)
                 self._nameless = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  it lives as long as the spool
                 weakref.finalize(self, self._nameless.close)
@@ -136,8 +154,12 @@ class Spool:
         self._parent.clear_leftovers()
         self._cleanup = weakref.finalize(self, _remove, self._folder)
         if self._folder.is_local:
-            # Private, since the temporary folder is open to every user of the machine.
-            self._folder.attempt("write", lambda: Path(self._folder.path).mkdir(0o700, parents=True))
+            _make_private(self._folder)
+
+
+def _make_private(folder: Location) -> None:
+    """Since the temporary folder is open to every user of the machine."""
+    folder.attempt("write", lambda: Path(folder.path).mkdir(0o700, parents=True))
 
 
 def _remove(folder: Location) -> None:

@@ -2,12 +2,12 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
-from pca_tasks.errors import shorten, without_secrets
+from pca_tasks.errors import redacted, shorten
 
 _PASSING_ERRNOS = {errno.EIO, errno.EBUSY, errno.EAGAIN, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO)}
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
@@ -45,19 +45,16 @@ def is_passing(error: Exception) -> bool:
     return getattr(error, "errno", None) in _PASSING_ERRNOS or _status(error) in _PASSING_STATUSES
 
 
-def in_words(error: Exception, url: str) -> str:
+def in_words(error: Exception, url: str, secrets: Iterable[str] = ()) -> str:
     """A sentence on what went wrong at `url`, with no credential in it."""
     if is_timeout(error):
         return "the server does not answer (timed out)."
     if (status := _status(error)) in list(HTTPStatus):
         return f"the server answered {status} {HTTPStatus(status).phrase}."
-    text = without_secrets(getattr(error, "strerror", None) or str(error) or type(error).__name__)
-    secrets = [value for key, value in os.environ.items() if key.startswith(("AWS_ACCESS", "AWS_SE"))]
+    secrets = [*secrets, *(value for key, value in os.environ.items() if key.startswith(("AWS_ACCESS", "AWS_SE")))]
     with suppress(ValueError):
         secrets += [urlsplit(url).password or "", urlsplit(url).query]
-    for secret in secrets:
-        if len(secret) >= 4:
-            text = text.replace(secret, "***")
+    text = redacted(getattr(error, "strerror", None) or str(error) or type(error).__name__, secrets)
     return shorten(text, 300).rstrip(".") + "."
 
 

@@ -26,8 +26,6 @@ _UNSUPPORTED = {
     **dict.fromkeys((".sas7bdat", ".xpt"), "a SAS file"),
     **dict.fromkeys((".rds", ".rda", ".rdata"), "an R data file"),
     **dict.fromkeys((".h5", ".hdf5", ".h5ad"), "an HDF5 file"),
-    **dict.fromkeys((".duckdb", ".ddb"), "a DuckDB database"),
-    **dict.fromkeys((".sqlite", ".sqlite3", ".db"), "a database"),
     **dict.fromkeys((".npy", ".npz"), "a NumPy file"),
     **dict.fromkeys((".pkl", ".pickle"), "a pickle"),
     ".mat": "a MATLAB file",
@@ -87,10 +85,20 @@ class File:
 
     @cached_property
     def partition(self) -> dict[str, str | None]:
+        """The columns that its path gives."""
         return partition_of(self.location)
 
+    @property
+    def place(self) -> str:
+        """A path that tells its partition, and its turn within that."""
+        return str(self.location)
 
-def partition_of(location: Location) -> dict[str, str | None]:
+    def has_changed(self) -> bool:
+        now = self.location.stat()
+        return now is None or now[:2] != self.stat[:2]
+
+
+def partition_of(location: Location | str) -> dict[str, str | None]:
     """The Hive keys in the path. Values stay text, so 007 is not 7."""
     pairs = [folder.split("=", 1) for folder in str(location).split("/")[:-1] if "=" in folder[1:]]
     return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
@@ -102,6 +110,8 @@ def refuse_unreadable(file: File, name: str) -> None:
         raise PCAError(f"{name} is empty.")
     if file.suffix in _ARCHIVES:
         raise PCAError(f"{name} is an archive. Unpack it, or compress it as .gz, .bz2, .zst or .lz4.")
+    if file.suffix in (".duckdb", ".ddb", ".sqlite", ".sqlite3", ".db"):
+        raise PCAError(f"{name} is a database. Give it as the only source, on local disk, and set query.")
     if kind := _UNSUPPORTED.get(file.suffix):
         raise _unsupported(name, kind)
 

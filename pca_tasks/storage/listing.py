@@ -8,8 +8,8 @@ from functools import cache
 
 from pca_tasks.errors import PCAError, count, quoted, readable_path
 from pca_tasks.storage import patterns
-from pca_tasks.storage.files import DOUBTFUL_FORMATS, FORMATS, File
-from pca_tasks.storage.lakehouse import refuse_log, refuse_reading_table
+from pca_tasks.storage.files import DOUBTFUL_FORMATS, FORMATS, File, partition_of
+from pca_tasks.storage.lakehouse.folders import refuse_log, refuse_reading_table
 from pca_tasks.storage.location import Location, NotFound
 from pca_tasks.storage.stats import Stat, remote_stat
 
@@ -40,7 +40,7 @@ def last_partitions(files: list[File], window: int, until: dt.date | None, group
 
     Dates hold for all groups. Otherwise each group that has its own folders gets its own last partitions.
     """
-    dates = [_ISO_DATE.findall(str(file.location))[-1:] for file in files]
+    dates = [_ISO_DATE.findall(file.place)[-1:] for file in files]
     if all(dates) and (len({found[0] for found in dates}) > 1 or len(files) == 1):
         days = sorted({day for (day,) in dates if until is None or day <= until.isoformat()})[-window:]
         if not days:
@@ -50,17 +50,17 @@ def last_partitions(files: list[File], window: int, until: dt.date | None, group
     keys = {name.casefold() for name in group_by}
     by_group: dict[tuple[str | None, ...], list[File]] = {}
     for file in files:
-        group = tuple(value for key, value in file.partition.items() if key.casefold() in keys)
+        group = tuple(value for key, value in partition_of(file.place).items() if key.casefold() in keys)
         by_group.setdefault(group, []).append(file)
     chosen = {file.location.path for own in by_group.values() for file in _last_without_dates(own, window)}
     return [file for file in files if file.location.path in chosen]
 
 
 def _last_without_dates(files: list[File], window: int) -> list[File]:
-    paths = ["/".join(f"{key}={value}" for key, value in file.partition.items()) for file in files]
+    paths = ["/".join(f"{key}={value}" for key, value in partition_of(file.place).items()) for file in files]
     if len(set(paths)) == 1:
-        paths = [file.location.path for file in files]
-    ranks = [_natural(path) for path in paths]
+        paths = [file.place for file in files]
+    ranks = [natural_order(path) for path in paths]
     last = set(sorted(set(ranks))[-window:])
     return [file for file, rank in zip(files, ranks, strict=True) if rank in last]
 
@@ -92,7 +92,7 @@ class _Listing:
         if not files:
             problem = f"Found no Parquet, CSV, JSON Lines, Arrow or Excel files at {place}."
             raise PCAError(" ".join([problem, *self.notes()]))
-        return sorted(files, key=lambda file: _natural(file.location.path))
+        return sorted(files, key=lambda file: natural_order(file.location.path))
 
     def each_once(self, files: list[File]) -> list[File]:
         """Of the names that lead to one file the first stays, unless a later one is the file's own."""
@@ -219,7 +219,7 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
 
 
-def _natural(path: str) -> tuple[str | int, ...]:
+def natural_order(path: str) -> tuple[str | int, ...]:
     """A sort key that puts part-2 before part-10."""
     return tuple(int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path)))
 

@@ -17,6 +17,7 @@ import pyarrow as pa
 from pca_tasks.errors import PCAError, readable_path, without_secrets
 from pca_tasks.executors.threads import Threads
 from pca_tasks.storage import faults
+from pca_tasks.storage.credentials import NO_CREDENTIALS, Credentials
 from pca_tasks.storage.owner import is_abandoned, new_mark
 from pca_tasks.storage.ranges import RangeReader
 from pca_tasks.storage.remote import open_url, roots_of
@@ -47,9 +48,10 @@ class Location:
     path: str = field(repr=False)
     fs: Any = field(default=None, repr=False)  # the fsspec file system
     roots: tuple[str, str] = ("", "")  # the start of the URL, and the start of `path` that it stands for
+    credentials: Credentials = field(default=NO_CREDENTIALS, compare=False)
 
     @staticmethod
-    def of(where: object) -> "Location":
+    def of(where: object, credentials: Credentials = NO_CREDENTIALS) -> "Location":
         """From a path or a URL."""
         if isinstance(where, Location):
             return where
@@ -61,11 +63,12 @@ class Location:
         if text.startswith("file://"):
             text = _path_of_file_url(text)
         if "://" not in text:
-            return LocalLocation(os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/"))
-        fs, path = open_url(text)
+            path = os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/")
+            return LocalLocation(path, credentials=credentials)
+        fs, path = open_url(text, credentials)
         if "://" in path:
-            return Location(path, fs)
-        return Location(path.rstrip("/"), fs, roots_of(text, path.rstrip("/")))
+            return Location(path, fs, credentials=credentials)
+        return Location(path.rstrip("/"), fs, roots_of(text, path.rstrip("/")), credentials)
 
     def __str__(self) -> str:
         url_root, path_root = self.roots
@@ -75,11 +78,19 @@ class Location:
         return self.at(f"{self.path.rstrip('/')}/{name}")
 
     def at(self, path: str) -> "Location":
-        return type(self)(path, self.fs, self.roots)
+        return type(self)(path, self.fs, self.roots, self.credentials)
+
+    def elsewhere(self, where: object) -> "Location":
+        """Another path or URL, with the same credentials."""
+        return Location.of(where, self.credentials)
 
     @property
     def is_http(self) -> bool:
         return self.path.startswith(("http://", "https://"))
+
+    @property
+    def is_s3(self) -> bool:
+        return not self.is_local and "s3" in self.fs.protocol
 
     @property
     def name(self) -> str:
@@ -117,7 +128,19 @@ class Location:
             time.sleep(delay)
 
     def failure(self, verb: str, error: Exception) -> PCAError:
-        return PCAError(f"Cannot {verb} {self}: {faults.in_words(error, self.path)}")
+        return PCAError(f"Cannot {verb} {self}: {faults.in_words(error, self.path, self.credentials.secrets)}")
+
+    def require_bucket(self) -> None:
+        """Before writing. Some servers would create a bucket whose name is misspelt."""
+        if not self.is_s3:
+            return
+        bucket = self.path.partition("/")[0]
+
+        def ask() -> None:
+            with suppress(PermissionError):  # keys that are good for one prefix only may not ask
+                self.fs.call_s3("head_bucket", Bucket=bucket)
+
+        self.attempt("write", ask)
 
     def stat(self) -> Stat | None:
         """None if nothing is there."""

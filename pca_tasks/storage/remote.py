@@ -4,28 +4,32 @@ import os
 from typing import Any
 
 from pca_tasks.errors import PCAError, import_extra, without_secrets
+from pca_tasks.storage.credentials import Credentials
 from pca_tasks.storage.faults import in_words
 
 SILENCE_SECONDS = 20  # a client asks twice, and a call that timed out is tried once more
 
 
-def open_url(url: str) -> tuple[Any, str]:
+def open_url(url: str, credentials: Credentials) -> tuple[Any, str]:
     """The fsspec file system of a URL, and the path within it."""
     from fsspec.core import url_to_fs
 
     scheme, shown = url.split("://")[0], without_secrets(url)
     if scheme in ("s3", "s3a", "gs", "gcs") and shown != url:
-        raise PCAError(f"The URL of {shown} holds credentials. Put them in the environment instead.")
+        raise PCAError(f"The URL of {shown} holds credentials. Put them in a block, or the environment.")
     is_s3 = scheme in ("s3", "s3a")
-    options: dict[str, Any] = {"use_listings_cache": False}
+    options: dict[str, Any] = {"use_listings_cache": False} | credentials.for_file_system(is_s3=is_s3)
     if is_s3:
-        options["config_kwargs"] = _s3_timeouts() | _configured("s3", "config_kwargs")
+        options["config_kwargs"] = (
+            _s3_timeouts() | _configured("s3", "config_kwargs") | options.get("config_kwargs", {})
+        )
     elif scheme in ("http", "https"):
-        options["client_kwargs"] = _http_timeouts() | _configured(scheme, "client_kwargs")
+        given = _configured(scheme, "client_kwargs") | options.get("client_kwargs", {})
+        options["client_kwargs"] = _http_timeouts() | given
     try:
         fs, path = url_to_fs(url, **options)
     except Exception as error:
-        raise PCAError(f"Cannot open {shown}: {in_words(error, url)}") from None
+        raise PCAError(f"Cannot open {shown}: {in_words(error, url, credentials.secrets)}") from None
     if is_s3:
         fs.retries = 1  # its five tries would multiply with botocore's and ours
     return fs, path

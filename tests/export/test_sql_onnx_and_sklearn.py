@@ -1,12 +1,7 @@
 """An exported model gives the scores of `transform`, in real engines."""
 
 import contextlib
-import glob
-import os
-import shutil
 import sqlite3
-import subprocess
-import tempfile
 
 import duckdb
 import numpy as np
@@ -18,40 +13,10 @@ import sqlglot
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
-from support import HOSTILE_NAMES, close, fleet, frame, free_port, matrix, process, vectors, wait_for
+from support import HOSTILE_NAMES, close, fleet, frame, matrix, vectors
 
 from pca_tasks import Model, PCAError, fit
 from pca_tasks.export.sql import DIALECTS
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
-    if found is None:
-        pytest.skip("PostgreSQL is not installed")
-    user = {"user": "postgres"} if os.geteuid() == 0 else {}  # it refuses to run as root
-    port = free_port()
-
-    def connect():
-        with contextlib.suppress(psycopg.OperationalError):
-            return psycopg.connect(host="127.0.0.1", port=port, user="pca", dbname="postgres", autocommit=True)
-
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, "postgres")
-        subprocess.run(
-            [found, "-D", folder, "-U", "pca", "-A", "trust", "-E", "UTF8", "--no-sync"],
-            check=True,
-            capture_output=True,
-            cwd=folder,
-            **user,
-        )
-        server = os.path.join(os.path.dirname(found), "postgres")
-        with process(server, "-D", folder, "-p", port, "-h", "127.0.0.1", "-k", folder, cwd=folder, **user) as child:
-            with wait_for(connect) as connection:
-                yield connection
-            child.terminate()
-            child.wait()
 
 
 def query(dialect, x, sql, request):

@@ -2,11 +2,9 @@
 
 import asyncio
 import datetime as dt
-import http.server
 import json
 import shutil
 import subprocess
-import threading
 from pathlib import Path
 
 import duckdb
@@ -14,8 +12,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from prefect import flow
+from conftest import Database
+from deltalake import DeltaTable, write_deltalake
+from prefect import flow, unmapped
+from prefect.automations import Automation
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
+from prefect.blocks.system import Secret
+from prefect.events import EventTrigger, SendNotification
 from prefect.settings import PREFECT_RESULTS_PERSIST_BY_DEFAULT, temporary_settings
 from schema_models import Positive
 from support import ROOT, WINE, close, fleet, frame, process, program, save, wait_for
@@ -172,23 +175,6 @@ def sensors(day, shift=0):
     save((x + [60 + shift, 50, 0, 0]).assign(machine="m1"), f"data/sensors/date={day}/part.parquet")  # noqa: RUF005
 
 
-@pytest.fixture
-def webhook():
-    """The address of a server on loopback, and what has been posted to it."""
-    posted = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", posted
-        server.shutdown()
-
-
 def test_deployments_on_a_worker(api, webhook):
     address, posted = webhook
     message = {"subject": "{{subject}}", "body": "{{body}}"}
@@ -249,6 +235,113 @@ def test_deployments_on_a_worker(api, webhook):
         2,
     ]
     assert duckdb.connect("data/shop.duckdb").sql("select count(pc2) from customer_scores").fetchall() == [(50,)]
+
+
+def test_deployments_from_table_to_table(api, webhook, postgres_url):
+    """With nothing but their parameters."""
+    (address, posted), database = webhook, Database(postgres_url)
+    Secret(value=postgres_url).save("warehouse")
+    notice = CustomWebhookNotificationBlock(name="n", url=address, json_data={"body": "{{body}}"}).save("tables")
+
+    def readings(day, shift=0):
+        return (frame(300, seed=day) + shift).assign(id=range(300), day=dt.date(2026, 3, day))
+
+    rows = pd.concat([readings(1), readings(2)], ignore_index=True)
+    database.store(rows, "readings")
+    write_deltalake("readings", rows, partition_by="day")
+    write_deltalake("readings", readings(2, shift=9), mode="overwrite", predicate="day = '2026-03-02'")
+    database.execute("update readings set x0 = x0 + 9 where day = '2026-03-02'")
+    block = {"source_credentials": "secret/warehouse", "output_credentials": "secret/warehouse"}
+    in_postgres = {
+        "query": "select * from readings where day = {date}",
+        "scores_table": "postgresql://#scores",
+        **block,
+    }
+    jobs = {
+        "postgres": ("postgresql://", in_postgres),
+        "delta": (f"{Path.cwd()}/readings/day={{date}}", {"scores_table": f"{Path.cwd()}/scores"}),
+    }
+    api("/work_pools/", name="tables", type="process")
+
+    def deploy(name, function, **parameters):
+        entry = f"pca_tasks.orchestration.flows.{function.fn.__name__}"
+        described = {
+            "parameter_openapi_schema": function.parameters.model_dump_for_openapi(),
+            "enforce_parameter_schema": True,
+        }
+        flow_id = api("/flows/", name=function.name)["id"]
+        return api(
+            "/deployments/",
+            name=name,
+            flow_id=flow_id,
+            entrypoint=entry,
+            path=".",
+            work_pool_name="tables",
+            parameters=parameters,
+            **described,
+        )["id"]
+
+    def run_all(deployments, date):
+        ids = [api(f"/deployments/{id}/create_flow_run", parameters={"date": date})["id"] for id in deployments]
+        ended = {"id": {"any_": ids}, "state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
+        wait_for(lambda: len(api("/flow_runs/filter", flow_runs=ended)) == len(ids), 240)
+        for found in api("/flow_runs/filter", flow_runs=ended):
+            assert found["state_type"] == "COMPLETED", found["state"]["message"]
+            assert "hunter2" not in str(found)
+
+    fits, scorings = [], []
+    for name, (source, settings) in jobs.items():
+        models = f"{Path.cwd()}/{name}"
+        fits.append(deploy(name, pca_flow, source=source, output=models, settings=settings))
+        scorings.append(
+            deploy(name, score_flow, source=source, model=models, output=f"{models}-scored", settings=settings)
+        )
+    trigger = EventTrigger(expect={"pca.drift.detected"}, match={"pca.deployment": scorings, "pca.cause": "new"})
+    action = SendNotification(block_document_id=notice, body="{{ event.payload.source }}")
+    Automation(name="tables", trigger=trigger, actions=[action]).create()
+
+    with process("prefect", "worker", "start", "--pool", "tables", env={"PREFECT_WORKER_QUERY_SECONDS": "1"}):
+        run_all(fits, "2026-03-01")
+        run_all(scorings, "2026-03-02")
+        database.execute("delete from readings where id < 100")
+        DeltaTable("readings").delete("id < 100")
+        run_all(scorings, "2026-03-02")
+        wait_for(lambda: len(posted) >= 2)
+    assert sorted(one["body"].rpartition("/")[2] for one in posted) == [
+        "day=2026-03-02",
+        postgres_url.rpartition("/")[2],
+    ]
+    for scores in (database.read("scores"), pa.table(DeltaTable("scores").scan()).to_pandas()):
+        assert scores.groupby("pca_date").size().tolist() == [300, 200]
+    assert open_run("delta-scored").record.snapshots[0].version == 2
+
+
+def test_artifacts_of_mapped_tasks_keep_apart(api):
+    model, sites = pca_tasks.fit(frame()), ["north", "south"]
+
+    @flow(name="sites")
+    def mapped(day):
+        scores = project.map([frame(), frame(50)], unmapped(model), date=unmapped(day))
+        write_parquet.with_options(retries=1).map(
+            scores, [f"{site}/date={{date}}/s.parquet" for site in sites]
+        ).result()
+
+    @flow(name="sites")
+    def in_turn(day):
+        for site in sites:
+            pca_flow(WINE, site, date=day)
+
+    def summaries(function, day):
+        before = {artifact["id"] for artifact in api("/artifacts/filter", sort="CREATED_DESC")}
+        function(day)
+        sent = [one for one in api("/artifacts/filter", sort="CREATED_DESC") if one["id"] not in before]
+        return {one["key"]: "north" in one["data"] for one in sent if str(one["key"]).endswith("summary")}
+
+    keys = summaries(mapped, "2026-03-01")
+    assert sorted(keys.values()) == [False, True] and "sites-summary" not in keys
+    assert summaries(mapped, "2026-03-02") == keys
+    keys = summaries(in_turn, "2026-03-01")
+    assert len(keys) == 2 and keys["sites-pca-summary"]
 
 
 def test_serve_runs_on_its_schedule(api):

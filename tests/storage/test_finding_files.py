@@ -88,7 +88,7 @@ def test_no_part_of_a_lakehouse_table_is_read_or_written_as_plain_files(kind, lo
     put(f"{root}/t/{log}", b"{}")
     day = f"{root}/t/data/date=2026-01-01"
     put(f"{day}/a.parquet")
-    for source in (f"{root}/t", day, f"{day}/a.parquet", f"{root}/t/**/*.parquet", f"{root}/*/data/*", root):
+    for source in (f"{day}/a.parquet", f"{root}/t/**/*.parquet", f"{root}/*/data/*", root):
         with pytest.raises(PCAError, match=f"{kind} table .*deleted rows"):
             fit(source)
     for attempt in (

@@ -12,7 +12,7 @@ from pca_tasks.scoring.outcome import Outcome
 from pca_tasks.scoring.projection import Projection
 from pca_tasks.storage.location import Location
 
-_OPTIONS_OF_A_FOLDER = ("scores", "scores_path", "keep_runs", "promotion")
+_OPTIONS_OF_A_FOLDER = ("scores", "scores_path", "scores_table", "keep_runs", "promotion")
 
 
 class OneFile(Sink):

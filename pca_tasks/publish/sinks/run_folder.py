@@ -12,11 +12,12 @@ from pca_tasks.publish.output import Output
 from pca_tasks.publish.part_writer import PartWriter, write_in_order, write_rejected_rows
 from pca_tasks.publish.parts import ParquetFile, part_name
 from pca_tasks.publish.run_file import RunFile
+from pca_tasks.publish.scores_table import ScoresTable
 from pca_tasks.publish.sinks.sink import Sink, refuse_as_target
 from pca_tasks.publish.succession import is_dated_ahead, supersedes
 from pca_tasks.scoring.outcome import Outcome
 from pca_tasks.scoring.projection import Projection
-from pca_tasks.storage.lakehouse import refuse_writing_in_table
+from pca_tasks.storage.lakehouse.folders import refuse_writing_in_table
 from pca_tasks.storage.listing import refuse_overlap
 from pca_tasks.storage.location import Location
 
@@ -36,8 +37,11 @@ class RunFolder(Sink):
         refuse_writing_in_table(target)
         self._table_file = None
         if settings.scores_path:
-            self._table_file = Location.of(settings.scores_path)
+            self._table_file = plan.job.locate(settings.scores_path)
             refuse_as_target(plan, self._table_file)
+        self._table = None
+        if settings.scores_table:
+            self._table = ScoresTable(plan.job, projection.scorer.schema)
 
         cleanup.enter_context(recording_failure(target))
         cleanup.enter_context(plan.job.executor())
@@ -72,6 +76,8 @@ class RunFolder(Sink):
         with ExitStack() as after_commit:
             if self._table_file:
                 after_commit.enter_context(scores_file.following_commit(output, staged, record, self._table_file))
+            if self._table:
+                after_commit.enter_context(self._table.replacing(staged.folder / "scores", record.rows_scored))
             output.seal(staged, record.model_dump_json(indent=2).encode())
             is_latest = record.held is None and output.commit(staged.run_id, record.date)
         if not is_latest:  # another run may have overtaken this one since its record was made

@@ -10,7 +10,7 @@ from pca_tasks.publish.run_file import RunFile
 from pca_tasks.scoring.outcome import Outcome
 from pca_tasks.scoring.projection import Projection
 from pca_tasks.sources.parquet import is_ours
-from pca_tasks.storage.lakehouse import refuse_writing_in_table
+from pca_tasks.storage.lakehouse.folders import refuse_writing_in_table
 from pca_tasks.storage.location import Location
 
 
@@ -43,6 +43,7 @@ class Sink(Protocol):
 
 def refuse_as_target(plan: Plan, target: Location) -> None:
     """Fail if writing this file would damage an input or a lakehouse table."""
+    target.require_bucket()
     refuse_writing_in_table(target.parent)
     stat = target.stat()
     if stat is None:

@@ -1,16 +1,18 @@
 """The kinds of source. The first that accepts what the user passed opens it."""
 
 from pca_tasks.errors import PCAError
+from pca_tasks.sources.kinds.databases import DatabaseQuery
 from pca_tasks.sources.kinds.files import Files
 from pca_tasks.sources.kinds.memory import ArrayInMemory, TableInMemory
 from pca_tasks.sources.kinds.streams import Stream
 from pca_tasks.sources.source import Source
 
 SOURCES: list[type[Source]] = [
+    DatabaseQuery,
     Files,
-    ArrayInMemory,
     TableInMemory,
     Stream,
+    ArrayInMemory,
 ]
 
 
@@ -20,5 +22,5 @@ def kind_of(given: object) -> type[Source]:
             return kind
     raise PCAError(
         f"Cannot read rows from {type(given).__name__}. Pass a path, a pandas, Polars or Arrow "
-        "table, a 2-D array or an Arrow stream."
+        "table or an iterator of them, a 2-D array or an Arrow stream."
     )

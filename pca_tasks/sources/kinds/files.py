@@ -1,9 +1,11 @@
-"""Files, folders, globs and URLs, as a source."""
+"""Files, folders, globs, URLs and lakehouse tables, as a source."""
 
 import os
 import secrets
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+
+import pyarrow as pa
 
 from pca_tasks.errors import PCAError, count
 from pca_tasks.executors.progress import Progress
@@ -13,8 +15,11 @@ from pca_tasks.sources.inputs import Input
 from pca_tasks.sources.opening import ChunkWork, Opener
 from pca_tasks.sources.parsing import file_chunks
 from pca_tasks.sources.source import Source
-from pca_tasks.sources.splits import TableSplit
+from pca_tasks.sources.splits import Split, TableSplit
+from pca_tasks.sources.table_splits import as_in_table
 from pca_tasks.storage.files import File
+from pca_tasks.storage.lakehouse.finding import Tables, is_in_catalog, is_table_object
+from pca_tasks.storage.lakehouse.snapshot import TableFile
 from pca_tasks.storage.listing import find_files, last_partitions, refuse_overlap
 from pca_tasks.storage.location import Location, requests_to
 
@@ -28,18 +33,20 @@ class Files(Source):
 
     @staticmethod
     def accepts(given: object) -> bool:
-        return all(isinstance(item, str | os.PathLike) for item in _as_list(given))
+        return all(isinstance(item, str | os.PathLike) or is_table_object(item) for item in _as_list(given))
 
     def __init__(self, given: object, opener: Opener) -> None:
         self._opener = opener
         self._cache_key = repr(opener.settings.parsing)
-        self.places = [Location.of(item) for item in _as_list(given)]
-        if not self.places:
+        items = _as_list(given)
+        if not items:
             raise PCAError("The source is an empty list.")
+        paths = [item for item in items if not is_table_object(item) and not is_in_catalog(item)]
+        self.places = [Location.of(path, opener.credentials) for path in paths]
         for place in self.places:
             refuse_overlap(place, opener.output)
-        self.requests = requests_to(self.places)
-        listed, self.notes = find_files(self.places)
+        listed = self._list(items)
+        self.requests = requests_to(file.location for file in listed)
         self.inputs = self._without_earlier_scores(self._open_all(self._within_window(listed)))
 
     def prepare(self, inputs: Sequence[Input], as_text: Callable[[Input], frozenset[str]]) -> None:
@@ -47,11 +54,23 @@ class Files(Source):
         unparsed = []
         for item in inputs:
             if item.splits is None and item.file and item.is_parquet:
-                _, splits = parquet.describe(item.file, parquet.read_footer(item.file))
-                item.splits = list(splits)
+                _, item.splits = _as_rows(item, *parquet.describe(item.file, parquet.read_footer(item.file)))
             elif item.splits is None or (item.converted and item.converted & as_text(item)):
                 unparsed.append(item)
         self._parse(unparsed, as_text)
+
+    def _list(self, items: Sequence[object]) -> list[File]:
+        credentials = self._opener.credentials
+        tables = Tables(credentials, self._opener.time)
+        found = [tables.files_at(item) for item in items]
+        self.snapshots = [table.snapshot for table in tables.opened]
+        if not self.snapshots:
+            listed, self.notes = find_files(self.places)
+            return listed
+        if None in found:
+            raise PCAError("The source mixes lakehouse tables with plain files. Give one kind.")
+        self.notes = [note for table in tables.opened for note in table.notes]
+        return list({file.location.path: file for files in found for file in files or ()}.values())
 
     def _within_window(self, listed: list[File]) -> list[File]:
         window = self._opener.settings.window
@@ -102,11 +121,9 @@ class Files(Source):
         if not item.is_parquet:
             return
         if table is None:
-            schema, splits = parquet.describe(file, footer)
-            item.splits += splits
+            schema, item.splits = _as_rows(item, *parquet.describe(file, footer))
         else:
-            schema = table.schema
-            item.splits.append(TableSplit(table))
+            schema, item.splits = _as_rows(item, table.schema, [TableSplit(table)])
         item.add_survey(Survey(item.name, sum(split.rows for split in item.splits), schema))
         item.take_index(schema)
         item.is_scores = parquet.OUR_MARK in (schema.metadata or {})
@@ -125,6 +142,13 @@ class Files(Source):
 
         if inputs:
             opener.spool_chunks(work())
+
+
+def _as_rows(item: Input, schema: pa.Schema, splits: Sequence[Split]) -> tuple[pa.Schema, list[Split]]:
+    """What a Parquet file holds of the source."""
+    if isinstance(item.file, TableFile):
+        return as_in_table(item.file, item.name, schema, splits)
+    return schema, list(splits)
 
 
 def _as_list(given: object) -> Sequence[object]:

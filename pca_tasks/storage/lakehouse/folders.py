@@ -1,6 +1,7 @@
 """Tells the folders of Delta, Iceberg and Hudi tables, whose log and not their files says which rows they hold."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from pca_tasks.errors import PCAError
 from pca_tasks.storage.location import Location, requests_to
@@ -29,11 +30,26 @@ def refuse_writing_in_table(folder: Location) -> None:
         )
 
 
+def kind_of_table(folder: Location) -> str | None:
+    """Delta, Iceberg or Hudi, if this folder is the root of such a table."""
+    with suppress(PCAError):  # access often stops short of the folders above a source
+        for log, kind in _LOGS.items():
+            if (folder / log).stat() is not None:
+                return kind
+        if any(map(is_iceberg_metadata, (folder / "metadata").names())):
+            return "Iceberg"
+    return None
+
+
+def is_iceberg_metadata(name: str) -> bool:
+    return name.endswith((".metadata.json", ".metadata.json.gz"))
+
+
 def _cannot_read(table: str) -> PCAError:
-    return PCAError(
-        f"The source has files of {table}, which include deleted rows. "
-        "Read the table with its own library, and pass the Arrow stream."
-    )
+    remedy = "Name the table itself, or one partition of it, as in table/date=2027-01-31."
+    if table.startswith("the Hudi"):
+        remedy = "Read the table with its own library, and pass the Arrow stream."
+    return PCAError(f"The source has files of {table}, which include deleted rows. {remedy}")
 
 
 def _table_around(folders: Iterable[Location]) -> str | None:
@@ -57,14 +73,7 @@ def _is_set_apart(folder: Location) -> bool:
 
 
 def _table_at(folder: Location) -> str | None:
-    try:
-        for log, kind in _LOGS.items():
-            if (folder / log).stat() is not None:
-                return f"the {kind} table {folder}"
-        if folder.name == "data":
-            names = (folder.parent / "metadata").names()
-            if any(name.endswith((".metadata.json", ".metadata.json.gz")) for name in names):
-                return f"the Iceberg table {folder.parent}"
-    except PCAError:
-        pass  # access often stops short of the folders above a source
-    return None
+    kind = kind_of_table(folder)
+    if kind is None:
+        return None
+    return f"the {kind} table {folder}"

@@ -1,0 +1,52 @@
+"""Opens the database at an address, and puts its driver's errors in words that hold no credentials."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from pca_tasks.errors import PCAError, printable, redacted, shorten
+from pca_tasks.storage.databases.address import Address
+from pca_tasks.storage.databases.database import Database
+from pca_tasks.storage.databases.duck import DuckDB
+from pca_tasks.storage.databases.postgres import Postgres
+from pca_tasks.storage.databases.sqlite import SQLite
+from pca_tasks.storage.location import NotFound
+
+_KINDS: dict[str, type[Database]] = {"postgresql": Postgres, "duckdb": DuckDB, "sqlite": SQLite}
+_DRIVERS_PREFACE = re.compile(r"^(\w+: )?\[libpq\] .*?(ERROR|FATAL): +")
+
+
+@contextmanager
+def connected(address: Address, *, writing: bool) -> Iterator[Database]:
+    """Calls to the database must be within `in_plain_words` too."""
+    if address.kind in _KINDS:
+        kind = _KINDS[address.kind]
+    else:
+        from pca_tasks.storage.databases.other import OtherDatabase
+
+        kind = OtherDatabase
+    if kind in (DuckDB, SQLite) and not writing and not os.path.isfile(address.path):
+        raise NotFound(f"The source {address.path} does not exist.")
+    with ExitStack() as cleanup:
+        with in_plain_words("open", address):
+            database = kind(address, cleanup, writing=writing)
+        yield database
+
+
+@contextmanager
+def in_plain_words(verb: str, address: Address) -> Iterator[None]:
+    """Each driver has its own exceptions, and no list of them is whole."""
+    try:
+        yield
+    except (PCAError, MemoryError):
+        raise
+    except Exception as error:
+        reason = first_line(getattr(error, "orig", None) or error)
+        raise PCAError(f"Cannot {verb} {address}: {redacted(reason, address.secrets)}") from None
+
+
+def first_line(error: BaseException) -> str:
+    """The lines after it tend to quote whole rows."""
+    line = _DRIVERS_PREFACE.sub("", str(error).strip().partition("\n")[0]) or type(error).__name__
+    return shorten(printable(line), 500).rstrip(".") + "."

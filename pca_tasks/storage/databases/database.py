@@ -1,0 +1,66 @@
+"""What every kind of database provides."""
+
+import datetime as dt
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+import pyarrow as pa
+
+from pca_tasks.storage.databases.address import Address
+from pca_tasks.storage.databases.text import identifier
+from pca_tasks.storage.shapes import DATE_COLUMN, Family, families_of
+
+# Columns as Python values, from a driver that has no Arrow.
+Cells = Sequence[tuple[str, Sequence[object]]]
+CELLS_AT_ONCE = 200_000
+
+
+class Database(ABC):
+    """An open connection, within one transaction. Whatever is not committed is undone when it closes."""
+
+    has_dates = True  # as literals
+
+    @abstractmethod
+    def __init__(self, address: Address, cleanup: ExitStack, *, writing: bool) -> None:
+        """Connect. Unless it is for `writing`, the connection can change nothing, where the database allows that."""
+        self.address = address
+
+    @abstractmethod
+    def batches(self, query: str) -> Iterator[pa.RecordBatch | Cells]:
+        """The result, a little at a time."""
+
+    @abstractmethod
+    def columns(self) -> dict[str, Family] | None:
+        """Of the address's table. None if there is no such table."""
+
+    @abstractmethod
+    def create(self, schema: pa.Schema) -> None:
+        """Create the address's table."""
+
+    @abstractmethod
+    def replace(self, rows: pa.RecordBatchReader, date: dt.date) -> None:
+        """Put these rows in place of those of that date."""
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    def take_turn(self) -> None:
+        """Wait for other runs that write the table. Otherwise two could each delete a date, and both add it."""
+        return
+
+    def stored_as(self, schema: pa.Schema) -> dict[str, Family]:
+        """What `columns` gives for a table that was created with this schema."""
+        return families_of(schema)
+
+    @property
+    def table(self) -> str:
+        """The address's table, quoted."""
+        return identifier(*self.address.table)
+
+    def deletion(self, date: dt.date) -> str:
+        return f"DELETE FROM {self.table} WHERE {DATE_COLUMN} = '{date.isoformat()}'"
+
+
+def by_column(names: Sequence[str], rows: Sequence[Sequence[object]]) -> Cells:
+    return list(zip(names, zip(*rows, strict=True), strict=True))
