@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.peers import PEERS
-from benchmarks.workloads import WORKLOADS, make
+from benchmarks.workloads import WORKLOADS, make, source_of
 
 US = "prefect-pca"
 APPROXIMATE = {"IncrementalPCA": 0.05, "prince": 0.05}  # and how far off they may be
@@ -20,7 +20,7 @@ def measure(name, side, root):
     """One timing, in this process. Imports and set-up are not timed, but count towards the memory."""
     workload = WORKLOADS[name]
     with tempfile.TemporaryDirectory(dir=root) as out:
-        arguments = (workload, root / workload.data.name, Path(out))
+        arguments = (workload, source_of(workload.data, root), Path(out))
         if side in PEERS:
             work = PEERS[side](*arguments)
         else:
@@ -37,7 +37,7 @@ def measure(name, side, root):
 
 def warm(folder):
     """Bring the files into the page cache, from which the last side's memory may have pushed them."""
-    for path in folder.iterdir():
+    for path in filter(Path.is_file, folder.rglob("*")):
         with open(path, "rb", buffering=0) as file:
             while file.read(1 << 20):
                 pass
@@ -69,7 +69,7 @@ def main():
         "--data",
         type=Path,
         default=Path(tempfile.gettempdir(), "prefect-pca-benchmarks"),
-        help="kept between runs; all workloads take 34 GB",
+        help="kept between runs; all workloads take 40 GB",
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true")

@@ -1,9 +1,18 @@
 """The workloads in prefect-pca, with its default checks, limits and outputs, less the report."""
 
+import importlib
+
 import pandas as pd
 
 from benchmarks.peers import pandera_schema
 from pca_tasks import fit, run, score
+
+LIBRARIES = {
+    "delta": ["deltalake"],
+    "iceberg": ["pca_tasks.storage.lakehouse.iceberg", "pyiceberg.io.pyarrow"],
+    "duckdb": ["duckdb", "sqlalchemy"],
+    "sqlite": ["sqlalchemy"],
+}
 
 
 def ours(workload, source, out, side):
@@ -11,6 +20,8 @@ def ours(workload, source, out, side):
     options = {"n_components": workload.k, "scale": "zscore", **workload.options}
     writing = {"report": False}
     fit([[t, t % 3, t % 5] for t in range(20)], time="x0")  # SciPy loads on first use
+    for module in LIBRARIES.get(workload.data.form, ()):
+        importlib.import_module(module)
     if side == "without time":
         del options["time"]
     if workload.job in ("frame", "one-row"):

@@ -4,6 +4,7 @@ Each function does its imports and set-up, and returns the work to time. That re
 component's share of the variance, so that the answers can be compared.
 """
 
+import sqlite3
 from functools import partial
 
 import numpy as np
@@ -70,6 +71,28 @@ def usual(workload, source, out, *, inplace=False):
     return work
 
 
+def _table_reader(form, source):
+    """Into Polars, by the way that it documents for each."""
+    import polars as pl
+
+    path = str(source).partition("#")[0]
+    if form == "delta":
+        import deltalake  # noqa: F401
+
+        return lambda: pl.read_delta(path)
+    if form == "iceberg":
+        import pyiceberg.io.pyarrow  # noqa: F401
+
+        return lambda: pl.scan_iceberg(str(max(source.glob("metadata/*.metadata.json")))).collect()
+    if form == "duckdb":
+        import duckdb
+
+        return lambda: duckdb.connect(path, read_only=True).sql("from t").pl()
+    if form == "sqlite":
+        return lambda: pl.read_database("select * from t", sqlite3.connect(path))
+    return None
+
+
 def tuned(workload, source, out):
     """Polars, one finiteness check, scaling in place, and the covariance solver."""
     import pandas as pd
@@ -80,10 +103,13 @@ def tuned(workload, source, out):
 
     sklearn.set_config(assume_finite=True)
     held = pd.read_parquet(source) if workload.job == "frame" else None
+    read_table = _table_reader(workload.data.form, source)
 
     def work():
         if held is not None:
             x = held.to_numpy(copy=True)
+        elif read_table is not None:
+            x = read_table().to_numpy(writable=True)
         elif workload.data.form == "vector":
             x = pl.read_parquet(source)["embedding"].to_numpy(writable=True)
         else:

@@ -1,14 +1,14 @@
 """Runs `query` over a source that is no database. DuckDB sees its rows as the table `source`, and nothing else."""
 
 from collections.abc import Generator, Iterator
-from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from pca_tasks.engine.typed_cells import TypedColumn
-from pca_tasks.errors import PCAError
+from pca_tasks.errors import PCAError, quoted
 from pca_tasks.sources.columns import Column
 from pca_tasks.sources.dataset import Dataset
 from pca_tasks.sources.numbers import is_number
@@ -17,11 +17,11 @@ from pca_tasks.sources.source import Source
 from pca_tasks.sources.splits import Batch
 from pca_tasks.sources.units import Reading, Unit
 from pca_tasks.storage.databases.connecting import first_line
-from pca_tasks.storage.databases.duck import memory_limit, selected
+from pca_tasks.storage.databases.duck import selected
 from pca_tasks.storage.databases.text import dated_sql
 
 # DuckDB's other errors may quote a cell.
-_OF_THE_TEXT = ("Parser", "Binder", "Catalog", "Permission", "Not implemented", "Out of Memory")
+_OF_THE_TEXT = ("Parser", "Binder", "Catalog", "Permission", "Not implemented")
 
 
 class QueryResult(Source):
@@ -35,10 +35,11 @@ class QueryResult(Source):
         source = given.source
         self.notes, self.places, self.outside_window = given.notes, source.places, source.outside_window
         self.snapshots = source.snapshots
+        if spoilt := [name for name, column in given.columns.items() if column.holds_numbers and column.tally.words]:
+            self.notes = [*self.notes, f"In {quoted(spoilt)}, the query saw each cell that is no number as null."]
         self.behind = [replace(item, splits=None, held=None) for item in given.all_inputs]
         name = f"the query over {given.name}"
-        with closing(_result(_Rows(given, opener), opener)) as batches:
-            self.inputs = [opener.spool_stream(batches, name)]
+        self.inputs = [opener.spool_query(partial(_result, _Rows(given, opener), opener), name)]
         given.check_unchanged(given.inputs)
 
 
@@ -90,7 +91,7 @@ def _has_fractions(column: Column) -> bool:
     return any(map(pa.types.is_floating, column.types)) or (column.has_text and column.label != "partition key")
 
 
-def _result(rows: _Rows, opener: Opener) -> Generator[pa.RecordBatch]:
+def _result(rows: _Rows, opener: Opener, megabytes: int) -> Generator[pa.RecordBatch]:
     import duckdb
 
     settings, threads = opener.settings, opener.threads.workers
@@ -98,7 +99,7 @@ def _result(rows: _Rows, opener: Opener) -> Generator[pa.RecordBatch]:
     with opener.spool.scratch() as scratch:
         config: dict[str, Any] = {
             "threads": threads,
-            "memory_limit": memory_limit(threads),
+            "memory_limit": f"{megabytes}MiB",
             "temp_directory": scratch,
             "autoinstall_known_extensions": False,
             "python_enable_replacements": False,

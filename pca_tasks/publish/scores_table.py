@@ -19,6 +19,9 @@ from pca_tasks.storage.lakehouse.folders import kind_of_table, refuse_writing_in
 from pca_tasks.storage.location import Location
 from pca_tasks.storage.shapes import DATE_COLUMN, check_shape, families_of, with_types
 
+# The writer holds a few of each in memory.
+_DELTA_FILE_BYTES, _DELTA_GROUP_CELLS = 1 << 26, 1 << 21
+
 
 class _Target(Protocol):
     def check(self, schema: pa.Schema) -> None:
@@ -102,7 +105,7 @@ class _InDelta:
 
     @contextmanager
     def replacing(self, rows: pa.RecordBatchReader, date: dt.date) -> Iterator[None]:
-        table = self._existing(rows.schema)
+        deltalake, table = import_extra("deltalake", "delta"), self._existing(rows.schema)
         if table is None:
             target, keys, schema = delta.url_of(self._root), [DATE_COLUMN], with_types(rows.schema)
         else:
@@ -113,12 +116,15 @@ class _InDelta:
                 pa.schema([held.field(name).with_nullable(True) for name in rows.schema.names]),
             )
         with delta.calling(self._root, "write"):
-            import_extra("deltalake", "delta").write_deltalake(
+            deltalake.write_deltalake(
                 target,
                 rows.cast(schema),
                 mode="overwrite",
                 predicate=f"{DATE_COLUMN} = '{date.isoformat()}'",
                 partition_by=keys,
+                target_file_size=_DELTA_FILE_BYTES,
+                writer_properties=_delta_properties(schema),
+                session_config={"datafusion.execution.target_partitions": 1},  # or it reads far ahead of its writing
                 storage_options=delta.storage_options(self._root),
             )
         yield
@@ -136,6 +142,17 @@ class _InDelta:
         if stat and (not stat.is_folder or any(not name.startswith(f"{DATE_COLUMN}=") for name in root.names())):
             raise PCAError(f"scores_table names {root}, which holds files but is no Delta table. Name a new folder.")
         return None
+
+
+def _delta_properties(schema: pa.Schema) -> Any:
+    from deltalake import ColumnProperties, WriterProperties
+
+    floats = [field.name for field in schema if pa.types.is_floating(field.type)]  # which never repeat
+    return WriterProperties(
+        max_row_group_size=_DELTA_GROUP_CELLS // len(schema) + 1,
+        compression="SNAPPY",
+        column_properties=dict.fromkeys(floats, ColumnProperties(dictionary_enabled=False)),
+    )
 
 
 def _storable(kind: pa.DataType) -> pa.DataType:

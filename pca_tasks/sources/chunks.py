@@ -21,7 +21,7 @@ EMPTY_ROWS = "empty row{}"
 TITLE_LINES = "line{} above the header"
 REPEATED_HEADERS = "repeat{} of the header"
 
-_CHUNK_BYTES = 1 << 23
+_CHUNK_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """What a source is opened with: the settings that bear on reading, and the spool for rows that are read once."""
 
 import datetime as dt
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from pca_tasks.sources.text.cells import NulBytes
 from pca_tasks.sources.text.delimited import nul_error, total_error
 from pca_tasks.sources.text.lines import Lines
 from pca_tasks.storage.credentials import Credentials
+from pca_tasks.storage.databases.duck import in_little_memory
 from pca_tasks.storage.location import Location
 
 _STREAM_BYTES = 1 << 24  # nothing says how long a stream is, and the disk takes Arrow faster than any yields it
@@ -80,7 +82,17 @@ class Opener:
             self.spool_chunks(work)
         except (OSError, pa.ArrowException) as error:
             raise PCAError(f"The stream {name} broke off with {type(error).__name__}.") from error
+        pa.default_memory_pool().release_unused()  # or the passes would come on top of it
         return item
+
+    def spool_query(self, batches: Callable[[int], Generator[pa.RecordBatch]], name: str) -> Input:
+        """The same for a query, which takes the megabytes that it may use and is run again if it needs more."""
+
+        def attempt(megabytes: int) -> Input:
+            with closing(batches(megabytes)) as result:
+                return self.spool_stream(result, name)
+
+        return in_little_memory(attempt, self.threads.workers)
 
     def spool_chunks(self, work: Iterator[ChunkWork]) -> None:
         """Add each chunk to its input. This thread reads them in order, and the others convert and store them."""

@@ -65,6 +65,19 @@ def _as_one_batch(rows: pa.Table | pa.RecordBatch) -> pa.RecordBatch:
     return pa.concat_batches(batches)
 
 
+def only_rows(data: pa.RecordBatch, is_kept: Array) -> pa.RecordBatch:
+    """The rows of a mask."""
+    rows = np.flatnonzero(is_kept)
+    if not len(rows):
+        return data.slice(0, 0)
+    if rows[-1] - rows[0] + 1 == len(rows):  # as a period of time mostly is
+        return data.slice(rows[0], len(rows))
+    kinds = data.schema.types
+    if (plain := list(map(without_views, kinds))) != kinds:
+        data = data.cast(pa.schema(zip(data.schema.names, plain, strict=True)))
+    return data.take(pa.array(rows))
+
+
 def size_of(data: pa.RecordBatch | pa.Table) -> int:
     """The bytes that these rows take."""
     try:
@@ -180,9 +193,7 @@ class Piece(NamedTuple):
             data, places = batch.data, batch.pieces[0].places()
             if loses_rows:
                 is_kept = filtering.where.keeps(batch)
-                data = data.select(present(names, data.schema.names))
-                columns = [column.cast(without_views(column.type)).filter(is_kept) for column in data.columns]
-                data, places = pa.RecordBatch.from_arrays(columns, names=data.schema.names), places[is_kept]
+                data, places = only_rows(data.select(present(names, data.schema.names)), is_kept), places[is_kept]
             if data.num_rows:
                 yield Batch(data, (Piece(TableSplit(data), batch.origin, row, None, places),))
                 row += data.num_rows

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pca_tasks.errors import PCAError
-from pca_tasks.sources.splits import Split, present
+from pca_tasks.sources.splits import Split, only_rows, present
 from pca_tasks.storage.lakehouse.fields import counterparts, renamed_within, unmarked
 from pca_tasks.storage.lakehouse.snapshot import TableFile
 
@@ -48,7 +48,7 @@ class LiveSplit:
         for batch in self.stored.read(self._stored_names(names), batch_rows):
             data = pa.RecordBatch.from_arrays([self._cells(name, batch) for name in names], names=names)
             if is_live is not None:
-                data = data.filter(pa.array(is_live[row : row + len(batch)]))
+                data = only_rows(data, is_live[row : row + len(batch)])
             row += len(batch)
             yield data
 

@@ -267,7 +267,9 @@ def test_iceberg_files_without_ids_and_hidden_partitions():
     catalog().create_namespace("db")
     table = catalog().create_table("db.t", pa.table(x).schema)
     table.update_spec().add_field("time", DayTransform(), "time_day").commit()
-    table.add_files([str(save(x.assign(time=x.time + pd.Timedelta(days=n)), f"{n}.parquet").resolve()) for n in (1, 0)])
+    table.add_files(
+        [str(save(x.assign(time=x.time + np.timedelta64(n, "D")), f"{n}.parquet").resolve()) for n in (1, 0)]
+    )
     table.update_schema().rename_column("x0", "first").commit()
     done = run(table.metadata_location, "out", window=1)
     assert (done.model.features[0], done.record.columns.carried) == ("first", ["machine", "time"])
@@ -324,6 +326,7 @@ def test_iceberg_equality_deletes_are_refused():
 def test_an_iceberg_folder_that_held_another_table():
     lake = Iceberg(day(1))
     lake.append(day(2))
+    catalog().create_table_if_not_exists("db.t", day(1).schema)  # which leaves a file
     assert "without its catalog" in run(lake.folder, "out").record.notes[0]
     catalog().drop_table("db.t")
     catalog().create_table("db.t", day(1).schema).append(day(3))

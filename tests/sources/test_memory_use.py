@@ -1,19 +1,24 @@
-"""Small files that decode to gigabytes are read in under one."""
+"""Small files that decode to gigabytes are read in under one, and more rows take no more memory."""
 
 import json
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 import pytest
+from deltalake import write_deltalake
+from pyiceberg.catalog import load_catalog
 from support import ROOT, frame, save
 
 PEAK = """
 import resource, sys
 sys.path.insert(0, {tests!r})
+import support
 from support import published
 from pca_tasks import run
 {call}
@@ -51,3 +56,44 @@ def test_a_json_map_with_a_new_key_on_each_line(options):
     records = [{**row, "tags": {f"k{i}": 1}} for i, row in enumerate(frame(25_000, 2).round(2).to_dict("records"))]
     Path("a.jsonl").write_text("\n".join(map(json.dumps, records)))
     assert peak_gigabytes(f"assert run('a.jsonl', 'out', {options}).rows_scored == 25_000") < 1
+
+
+ROWS = "select i, {columns} from generate_series(1, {rows}) as t(i)"
+COLUMNS = ", ".join(f"sin(i * {j + 1}.0::float8) as x{j}" for j in range(10))
+
+
+def call_on(kind, rows, request):
+    """The text of a run on that many rows."""
+    query, name, options = ROWS.format(columns=COLUMNS, rows=rows), f"t{rows}", {"report": False, "workers": 1}
+    source = repr(name)
+    if kind == "postgres":
+        source, options["query"] = repr(request.getfixturevalue("postgres_url")), query
+    elif kind == "sqlite":
+        sqlite3.connect("a.db").close()
+        counting = f"with recursive t(i) as (select 1 union all select i + 1 from t limit {rows})"
+        source, options["query"] = "'a.db'", f"{counting} select i % 7 a, i % 11 b, i % 13 * 0.5 c from t"
+    elif kind == "frames":
+        source = f"(support.frame(50_000, 10, seed=seed) for seed in range({rows // 50_000}))"
+    elif kind == "duckdb":
+        duckdb.connect(f"{name}.duckdb").execute(f"create table t as {query}").close()
+        source = f"'{name}.duckdb#t'"
+    elif kind == "iceberg":
+        catalog = load_catalog("c", uri="sqlite:///catalog.db", warehouse=str(Path.cwd()))
+        catalog.create_namespace(name)
+        table = catalog.create_table(f"{name}.t", (part := pa.table(frame(500_000, 10))).schema)
+        for _ in range(rows // 500_000):
+            table.append(part)
+        source = f"'{name}/t'"
+    else:
+        for _ in range(rows // 500_000):
+            write_deltalake(name, pa.table(frame(500_000, 10)), mode="append")
+        if kind == "query":
+            options["query"] = "select * from source where x0 < 99"
+    return f"assert run({source}, 'out', n_components=2, **{options}).rows_in == {rows}"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("kind", ["delta", "iceberg", "postgres", "duckdb", "sqlite", "query", "frames"])
+def test_ten_times_the_rows_take_little_more_memory(kind, request):
+    few, many = (peak_gigabytes(call_on(kind, rows, request)) for rows in (500_000, 5_000_000))
+    assert many < 1.2 * few

@@ -169,9 +169,24 @@ def test_a_query_over_files_sees_nothing_else():
         run("a.parquet", "out", query="from source", incremental=True)
 
 
+def test_a_word_among_numbers_is_null_to_a_query_and_is_named():
+    frame().astype(object).assign(x1=lambda x: x.x1.mask(x.index == 7, "oops")).to_csv("a.csv", index=False)
+    done = run("a.csv", "out", query="from source where x1 is not null")
+    assert done.rows_in == 199
+    assert done.record.notes == ["In 'x1', the query saw each cell that is no number as null."]
+
+
 def test_a_query_over_a_table_in_memory_and_on_dask(on_dask):
     model = fit(frame(), query="select a.x0, b.x1 from source a join source b using (x2)", **on_dask)
     same_fit(model, fit(frame()[["x0", "x1"]]))
+
+
+def test_a_query_that_needs_more_memory_gets_it(monkeypatch):
+    monkeypatch.setattr("pca_tasks.storage.databases.duck._FIRST_MEGABYTES_FOR_A_THREAD", 1)
+    x = frame(30_000, 60)
+    duckdb.connect("a.duckdb").register("x", x).execute("create table source as from x").close()
+    for source in ("a.duckdb", x):
+        same_fit(fit(source, query="from source order by x0"), fit(x))
 
 
 def test_text_of_sql():

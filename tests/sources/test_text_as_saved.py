@@ -309,7 +309,7 @@ def test_a_json_array_is_read_a_block_at_a_time(indent, monkeypatch):
     ("name", "start", "cause"),
     [
         ("a.sav", b"$FL2@(#) IBM SPSS", "an SPSS file"),
-        ("a.duckdb", b"12345678DUCK", "a DuckDB database"),
+        ("a.duckdb", b"12345678DUCK", "no file of rows"),
         ("a.h5ad", b"\x89HDF\r\n", "an HDF5 file"),
         ("a.bin", b"\x89HDF\r\n\x1a\n\0\0\x02\x08", "a binary file"),
         ("a.csv", gzip.compress(b"a,b\n1,2\n"), "compressed with gzip"),

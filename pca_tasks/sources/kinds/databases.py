@@ -1,7 +1,7 @@
 """The result of a query, or a whole table, of a database."""
 
 from collections.abc import Generator
-from contextlib import closing
+from functools import partial
 
 import pyarrow as pa
 
@@ -25,21 +25,23 @@ class DatabaseQuery(Source):
 
     def __init__(self, given: object, opener: Opener) -> None:
         address = Address.of(str(_only(given)), opener.credentials)
-        with closing(_batches(address, opener)) as batches:
-            self.inputs = [opener.spool_stream(batches, str(address))]
+        self.inputs = [opener.spool_query(partial(_batches, address, opener), str(address))]
 
 
-def _batches(address: Address, opener: Opener) -> Generator[pa.RecordBatch]:
+def _batches(address: Address, opener: Opener, megabytes: int) -> Generator[pa.RecordBatch]:
     query = opener.settings.query
     if query is not None and address.table:
         raise PCAError(f"{address} names a table, and query names the rows too. Drop one.")
+    if query is None and not address.table:
+        raise PCAError(
+            f"{address} is no file of rows, so it is taken for a database. Set query, or add #table for a whole table."
+        )
     with connected(address, writing=False) as database, in_plain_words("query", address):
-        if query is None and not address.table:
-            raise PCAError(f"{address} is a database. Set query, or add #table to read a whole table.")
         if query is None:
             query = f"SELECT * FROM {database.table}"
         else:
             query = dated_sql(query, opener.date, has_dates=database.has_dates)
+        database.limit_memory(megabytes)
         for batch in database.batches(query):
             if isinstance(batch, pa.RecordBatch):
                 yield batch

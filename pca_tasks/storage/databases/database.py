@@ -45,6 +45,10 @@ class Database(ABC):
     @abstractmethod
     def commit(self) -> None: ...
 
+    def limit_memory(self, megabytes: int) -> None:
+        """For a database that runs in this process, and would take much."""
+        return
+
     def take_turn(self) -> None:
         """Wait for other runs that write the table. Otherwise two could each delete a date, and both add it."""
         return

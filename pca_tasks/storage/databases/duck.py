@@ -2,13 +2,14 @@
 
 import datetime as dt
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from pca_tasks.errors import PCAError
+from pca_tasks.executors import R
 from pca_tasks.executors.cores import granted_cores
 from pca_tasks.storage.databases.address import Address
 from pca_tasks.storage.databases.database import CELLS_AT_ONCE, Database
@@ -18,9 +19,14 @@ from pca_tasks.storage.shapes import Family, families_of, with_types
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-# Its default is most of the machine. Above this, sorting and grouping spill to disk.
-_MEGABYTES_FOR_A_THREAD = 128
-_LEAST_MEGABYTES = 256
+# DuckDB fills whatever memory it may use, by default most of the machine's, and spills to disk beyond that.
+_FIRST_MEGABYTES_FOR_A_THREAD = 32
+_MOST_MEGABYTES = 1 << 16
+_WRITING_MEGABYTES = 256
+
+
+class OutOfMemory(PCAError):
+    """A query needs more than its limit."""
 
 
 class DuckDB(Database):
@@ -31,15 +37,22 @@ class DuckDB(Database):
         if writing:
             os.makedirs(os.path.dirname(address.path), exist_ok=True)
         try:
-            limit = memory_limit(granted_cores())
-            connection = duckdb.connect(address.path, read_only=not writing, config={"memory_limit": limit})
+            connection = duckdb.connect(
+                address.path, read_only=not writing, config={"custom_user_agent": "prefect-pca"}
+            )
+            self._is_ours = True
         except duckdb.ConnectionException:  # this process has it open, with its own settings
             connection = duckdb.connect(address.path)
+            self._is_ours = False
         self._connection = cleanup.enter_context(connection)
         if writing:
             connection.execute("BEGIN")
         else:
             connection.execute("BEGIN TRANSACTION READ ONLY")
+
+    def limit_memory(self, megabytes: int) -> None:
+        if self._is_ours:
+            self._connection.execute(f"SET memory_limit = '{megabytes}MiB'")
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
         return selected(self._connection, query)
@@ -63,16 +76,22 @@ class DuckDB(Database):
     def replace(self, rows: pa.RecordBatchReader, date: dt.date) -> None:
         self._connection.execute(self.deletion(date))
         names = ", ".join(map(identifier, rows.schema.names))
-        for batch in rows:
-            self._connection.register("pca_rows", batch)
-            self._connection.execute(f"INSERT INTO {self.table} ({names}) FROM temp.main.pca_rows")
+        self.limit_memory(_WRITING_MEGABYTES + 2 * len(rows.schema) * granted_cores())
+        self._connection.register("pca_rows", rows)
+        self._connection.execute(f"INSERT INTO {self.table} ({names}) FROM temp.main.pca_rows")
 
     def commit(self) -> None:
         self._connection.execute("COMMIT")
 
 
-def memory_limit(threads: int) -> str:
-    return f"{max(_MEGABYTES_FOR_A_THREAD * threads, _LEAST_MEGABYTES)}MiB"
+def in_little_memory(attempt: Callable[[int], R], threads: int) -> R:
+    """Calls with a limit in megabytes, and again with four times that for as long as it is too little."""
+    megabytes = _FIRST_MEGABYTES_FOR_A_THREAD * max(threads, 2)
+    while 4 * megabytes <= _MOST_MEGABYTES:
+        with suppress(OutOfMemory):
+            return attempt(megabytes)
+        megabytes *= 4
+    return attempt(megabytes)
 
 
 def selected(connection: "DuckDBPyConnection", query: str) -> Iterator[pa.RecordBatch]:
@@ -82,6 +101,11 @@ def selected(connection: "DuckDBPyConnection", query: str) -> Iterator[pa.Record
     kinds = [statement.type.name for statement in statements if statement.query or statement.type.name != "CREATE"]
     if kinds not in (["SELECT"], ["MULTI"]):
         raise PCAError("query must be one statement that reads rows, such as SELECT or PIVOT.")
-    result = connection.sql(query)
-    reader: Any = result.to_arrow_reader(max(CELLS_AT_ONCE // len(result.columns), 2_048))
-    yield from reader
+    try:
+        result = connection.sql(query)
+        reader: Any = result.to_arrow_reader(max(CELLS_AT_ONCE // len(result.columns), 2_048))
+        yield from reader
+    except Exception as error:  # once rows flow, Arrow raises it as its own
+        if "Out of Memory Error" in str(error):
+            raise OutOfMemory("query needs more memory than DuckDB can get. Simplify it, or read fewer rows.") from None
+        raise

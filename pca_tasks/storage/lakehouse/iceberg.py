@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -47,18 +48,24 @@ def open_in_catalog(url: str, credentials: Credentials) -> IcebergTable:
 def open_in_folder(root: Location) -> tuple[IcebergTable, list[str]]:
     """With a note, where only a catalog could be sure that this is the table's current state."""
     folder = root / "metadata"
-    numbered = [(re.match(r"v?(\d*)", name), name) for name in folder.names() if is_iceberg_metadata(name)]
-    numbers = [int(found[1] or 0) for found, _ in numbered if found]
-    if len(set(numbers)) < len(numbers):
-        raise PCAError(
-            f"The Iceberg table {root} has two metadata files of one number, so only its catalog knows the current "
-            "one. Name it as iceberg://catalog/namespace.table, or name the metadata file."
-        )
-    _, newest = max(zip(numbers, (name for _, name in numbered), strict=True))
+    numbers = {name: int(re.findall(r"^v?(\d*)", name)[0] or 0) for name in folder.names() if is_iceberg_metadata(name)}
+    newest = max(numbers, key=lambda name: (numbers[name], name))
+    table = open_metadata(folder / newest)
+    # Commits that failed leave files, and so does a table that was dropped and made again.
+    ours = {newest, *(entry.metadata_file.rpartition("/")[2] for entry in table.metadata.metadata_log)}
+    times = Counter(numbers.values())
+    for name in (name for name in numbers if times[numbers[name]] > 1 and name not in ours):
+        rival = open_metadata(folder / name).metadata
+        could_be_current = numbers[name] == numbers[newest] or rival.last_updated_ms > table.metadata.last_updated_ms
+        if rival.snapshots and could_be_current:
+            raise PCAError(
+                f"The Iceberg table {root} has rival metadata files, so only its catalog knows the current one. "
+                "Name it as iceberg://catalog/namespace.table, or name the metadata file."
+            )
     notes = []
     if not newest.startswith("v"):  # such tables have no catalog: writing the file is their commit
         notes.append(f"The Iceberg table {root} was read without its catalog, from its newest metadata, {newest}.")
-    return open_metadata(folder / newest), notes
+    return table, notes
 
 
 def open_metadata(file: Location) -> IcebergTable:
