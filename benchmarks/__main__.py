@@ -55,7 +55,7 @@ def compare(name, root, repeats, with_peers):
     for side, found in results.items():
         seconds, _, answer = min(found)
         error = max(abs(theirs - ours) for theirs, ours in zip(answer, our_answer, strict=True)) / our_answer[0]
-        if error > APPROXIMATE.get(side, 1e-4 if WORKLOADS[name].data.form == "vector" else 1e-9):
+        if error > APPROXIMATE.get(side, 1e-4 if WORKLOADS[name].data.form in ("vector", "npy") else 1e-9):
             sys.exit(f"{name}: the variances of {side} differ from those of {US} by {error:.1e}")
         peak = max(result[1] for result in found)
         print(f"| {name} | {side} | {seconds:.2f} s | {seconds / our_seconds:.1f}× | {peak:.2f} GB |", flush=True)

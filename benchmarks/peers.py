@@ -110,6 +110,8 @@ def tuned(workload, source, out):
             x = held.to_numpy(copy=True)
         elif read_table is not None:
             x = read_table().to_numpy(writable=True)
+        elif workload.data.form == "npy":
+            x = np.concatenate([np.load(path) for path in sorted(source.iterdir())])
         elif workload.data.form == "vector":
             x = pl.read_parquet(source)["embedding"].to_numpy(writable=True)
         else:
@@ -121,6 +123,19 @@ def tuned(workload, source, out):
         pca = PCA(workload.k, svd_solver="covariance_eigh", copy=False)
         scores = pca.fit_transform(StandardScaler(copy=False).fit_transform(x))
         pl.from_numpy(scores).write_parquet(out / "scores.parquet", compression="uncompressed", statistics=False)
+        return pca.explained_variance_ratio_
+
+    return work
+
+
+def sparse_pca(workload, source, out, *, solver):
+    """scikit-learn's two solvers that centre a sparse matrix. It has no z-scores for one."""
+    import scipy.sparse
+    from sklearn.decomposition import PCA
+
+    def work():
+        pca = PCA(workload.k, svd_solver=solver)
+        _write(pca.fit_transform(scipy.sparse.load_npz(source / "part.npz")), out)
         return pca.explained_variance_ratio_
 
     return work
@@ -222,6 +237,8 @@ def polars_loop(workload, source, out):
 
 
 PEERS = {
+    "ARPACK": partial(sparse_pca, solver="arpack"),
+    "covariance_eigh": partial(sparse_pca, solver="covariance_eigh"),
     "usual": usual,
     "usual, in place": partial(usual, inplace=True),
     "tuned": tuned,

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+import scipy.sparse
 
 MINUTE = np.timedelta64(1, "m")
 USUAL = ("usual", "usual, in place")
@@ -23,7 +24,7 @@ class Data:
     columns: int
     files: int
     factors: int = 20
-    form: str = "parquet"  # or csv, vector, daily, one-group, or one of TABLES
+    form: str = "parquet"  # or csv, vector, npy, sparse, tf-idf, daily, one-group, or one of TABLES
     gaps: float = 0
     groups: int = 0  # machines, whose rows are interleaved and have a time
 
@@ -44,6 +45,7 @@ class Workload:
 
 
 TALL = Data(2_000_000, 100, 8)
+CENTRED = {"scale": "center"}
 FLEET = Data(4_000_000, 30, 8, 5, groups=1_000)
 WORKLOADS = {
     "tall": Workload(TALL, 10, (*USUAL, "tuned", "IncrementalPCA", "dask-ml", "prince")),
@@ -63,6 +65,12 @@ WORKLOADS = {
     "refit": Workload(Data(366 * 20_000, 50, 366, form="daily"), 10, ("fresh fit",), "refit"),
     "wide": Workload(Data(2_000, 20_000, 1), 20, ("usual",)),
     "wide-and-tall": Workload(Data(30_000, 20_000, 6, form="vector"), 20, ()),
+    "em": Workload(replace(TALL, gaps=0.01), 10, (), options={"missing": "em"}),
+    "robust": Workload(TALL, 10, (), options={"robust": True}),
+    "transforms": Workload(TALL, 10, (), options={"transforms": "asinh"}),
+    "npy": Workload(Data(400_000, 768, 4, 100, "npy"), 64, ("tuned",)),
+    "sparse": Workload(Data(100_000, 2_000, 1, form="sparse"), 50, ("ARPACK", "covariance_eigh"), options=CENTRED),
+    "tf-idf": Workload(Data(200_000, 50_000, 1, 100, "tf-idf"), 50, ("ARPACK",), options=CENTRED),
     "fleet": Workload(FLEET, 5, ("pandas groupby", "Polars loop"), options={"group_by": "machine"}),
     "fleet-time": Workload(FLEET, 5, ("without time",), options={"group_by": "machine", "time": "time"}),
     "time": Workload(replace(FLEET, groups=1), 5, ("without time",), options={"time": "time"}),
@@ -79,12 +87,19 @@ def make(data: Data, root: Path) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     partial.mkdir(parents=True)
     rng = np.random.default_rng(0)
-    dtype = np.float32 if data.form == "vector" else np.float64
+    if data.form in ("sparse", "tf-idf"):
+        make_rows = sparse_rows if data.form == "sparse" else tf_idf
+        scipy.sparse.save_npz(partial / "part.npz", make_rows(data, rng), compressed=False)
+        return partial.rename(folder)
+    dtype = np.float32 if data.form in ("vector", "npy") else np.float64
     mixing = (rng.normal(size=(data.factors, data.columns)) * np.linspace(3, 1, data.factors)[:, None]).astype(dtype)
     for number in range(data.files):
         rows = data.rows // data.files
         x = rng.standard_normal((rows, data.factors), dtype) @ mixing
         x += rng.standard_normal(x.shape, dtype)
+        if data.form == "npy":
+            np.save(partial / f"part-{number:04}.npy", x)
+            continue
         if data.form == "vector":
             table = pa.table({"embedding": pa.FixedSizeListArray.from_arrays(x.ravel(), data.columns)})
         else:
@@ -109,6 +124,29 @@ def make(data: Data, root: Path) -> Path:
         return partial.rename(folder)
     partial.rmdir()  # a table is made in place, since Iceberg records its paths
     return folder
+
+
+def sparse_rows(data: Data, rng: np.random.Generator) -> scipy.sparse.csr_array:
+    """8% of the cells of the usual rows."""
+    mixing, parts = rng.normal(size=(data.factors, data.columns)), []
+    for _ in range(data.rows // 10_000):
+        x = rng.normal(size=(10_000, data.factors)) @ mixing + rng.normal(size=(10_000, data.columns))
+        parts.append(scipy.sparse.csr_array(x * (rng.random(x.shape) < 0.08)))
+    return scipy.sparse.vstack(parts, "csr")
+
+
+def tf_idf(data: Data, rng: np.random.Generator) -> scipy.sparse.csr_array:
+    """Documents of 120 words by Zipf's law. Half of the words are in the order of the document's topic."""
+    from sklearn.feature_extraction.text import TfidfTransformer
+
+    frequency = 1 / np.arange(1, data.columns + 1)
+    words = rng.choice(data.columns, (data.rows, 120), p=frequency / frequency.sum())
+    orders = np.array([rng.permutation(data.columns) for _ in range(data.factors)])
+    topics = (data.factors * rng.random((data.rows, 1)) ** 2).astype(int)
+    words[:, :60] = orders[topics, words[:, :60]]
+    places = np.repeat(np.arange(data.rows, dtype=np.int32), 120), words.ravel().astype(np.int32)
+    counts = scipy.sparse.csr_array((np.ones(words.size), places), (data.rows, data.columns))
+    return TfidfTransformer().fit_transform(counts)
 
 
 def source_of(data: Data, root: Path) -> Path:

@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 from pca_tasks.publish.model_file import ModelFile
 from pca_tasks.publish.model_set_file import ModelSetFile
@@ -22,7 +22,8 @@ Each option has one name everywhere:
 | the flows | `settings=Settings(n_components=3)`, a dict, or the form in the Prefect UI |
 | the command | `--n-components 3`, or `n_components: 3` in the YAML file given to `--config` |
 
-An unknown name is an error, and so is a pair that makes no sense. `n_components`, `variance` and `select` are
+An unknown name is an error, and so is a pair that makes no sense. `n_components`, `variance`, `select` and
+`recall` are
 alternatives: a flow's own argument, or a flag, replaces whichever of them the settings hold.
 
 Options marked † belong to a fit. `score` refuses them. `score_flow` and `--config` pass over them, so that one set
@@ -52,7 +53,7 @@ def settings_page():
         parts.append(f"## Taken by `{task}`{also}\n\n| Option | Default | Meaning |\n|---|---|---|")
         for name in options_of(task):
             field = Settings.model_fields[name]
-            allowed = ", ".join(f"`{choice}`" for choice in choices(field.annotation))
+            allowed = ", ".join(f"`{choice}`" for choice in dict.fromkeys(choices(field.annotation)))
             default = "" if field.default is None else f"`{field.default}`"
             dagger = " †" if USES[name].fit_only else ""
             meaning = field.description + (f" Choices: {allowed}" if allowed else "")
@@ -69,7 +70,10 @@ def accepted_type(field):
     held = str(field.annotation).replace("typing.", "").replace("'", '"')
     held = re.sub(r'<class "(\w+)">', r"\1", held)
     held = re.sub(r"Optional\[(.*)\]", r"\1 | None", held)
-    held = re.sub(r"Union\[(.*)\]", lambda found: found[1].replace(", ", " | "), held).replace("NoneType", "None")
+    if get_origin(field.annotation) is Union and held.startswith("Union"):
+        held = " | ".join(str(part) for part in get_args(field.annotation)).replace("typing.", "").replace("'", '"')
+        held = re.sub(r'<class "(\w+)">', r"\1", held)
+    held = held.replace("NoneType", "None")
     if any(getattr(mark, "coerce_numbers_to_str", False) for mark in field.metadata):
         return f"int | {held}"
     if "_as_version" in validators:

@@ -8,6 +8,7 @@ import importlib
 TYPE_CHECKING = False  # importing typing would take longer than all the rest
 if TYPE_CHECKING:
     from pca_tasks.errors import ChecksFailed, DriftDetected, PCAError
+    from pca_tasks.estimator import PCA as PCA
     from pca_tasks.model import Model, ModelSet
     from pca_tasks.orchestration.flows import pca_flow, score_flow
     from pca_tasks.orchestration.tasks import fit_pca, project, standardize, validate, write_parquet
@@ -43,6 +44,7 @@ __all__ = [
 
 _HOMES = {
     "errors": ("ChecksFailed", "DriftDetected", "PCAError"),
+    "estimator": ("PCA",),  # not in __all__, since `import *` would then need scikit-learn
     "model": ("Model", "ModelSet"),
     "orchestration.flows": ("pca_flow", "score_flow"),
     "orchestration.tasks": ("fit_pca", "project", "standardize", "validate", "write_parquet"),
@@ -61,4 +63,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "PCA"]

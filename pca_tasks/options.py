@@ -19,7 +19,7 @@ class ProjectOptions(TypedDict, total=False):
     """A SQL condition on each row, as DuckDB reads it. Other rows are no part of the run."""
     query: str | None
     """SQL whose result is the rows. A database runs it; over files, DuckDB does, with them as the table source."""
-    missing: Literal["reject", "drop", "mean", "error"] | None
+    missing: Literal["reject", "drop", "mean", "em", "error"] | None
     """What a missing feature cell does. Unset: reject the row; when scoring, as the model was fitted."""
     max_rejected: float
     """The run, or a group, fails above this share of rejected rows. Those that missing="drop" excuses do not count."""
@@ -66,8 +66,12 @@ class ValidateOptions(ProjectOptions, total=False):
     """Columns that tell the groups apart, such as machines. Each key gets a model of its own."""
     time: str | None
     """The column that orders the rows, within each group. It adds pca_surprise, pca_alarm and episodes."""
+    transforms: Literal["log", "log1p", "sqrt", "asinh"] | dict[str, Literal["log", "log1p", "sqrt", "asinh"]] | None
+    """A function of each cell, taken first: one for all features, or a mapping from names or globs, as in a*=log,b=sqrt."""
     normalize: bool
     """Scale each row to unit length first."""
+    robust: bool
+    """Fit on the ordinary rows only. All rows are still scored."""
     weights: str | None
     """A column of row weights."""
     categorical: str | Iterable[str] | None
@@ -85,6 +89,8 @@ class FitPcaOptions(TypedDict, total=False):
     """Share of variance to keep. With no rule at all: 0.95, or the last fit's number of components."""
     select: Literal["kaiser", "broken-stick", "parallel", "mle"] | None
     """A rule that chooses the number of components."""
+    recall: float | None
+    """Keep the fewest components that reach this recall@10 of nearest neighbours."""
     whiten: bool
     """Give the scores unit variance."""
     rotation: Literal["varimax"] | None

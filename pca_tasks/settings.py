@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self, Unpack, cast
+from typing import Annotated, Any, Literal, Self, Unpack, cast, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import (
@@ -26,7 +26,7 @@ from pydantic_core import ErrorDetails
 from pca_tasks.errors import PCAError, readable_path, suggestion, without_secrets
 from pca_tasks.options import RunOptions
 
-RULES = ("n_components", "variance", "select")
+RULES = ("n_components", "variance", "select", "recall")
 CREDENTIALS = ("source_credentials", "output_credentials")
 _BLOCK_NAME = "[a-z0-9-]+/[a-z0-9-]+"
 _SELECTORS = ("kaiser", "broken-stick", "parallel", "mle")
@@ -86,6 +86,7 @@ def _describe(value: object) -> str | None:
 
 
 Scale = Literal["auto", "zscore", "minmax", "pareto", "center", "uncentered"]
+Function = Literal["log", "log1p", "sqrt", "asinh"]
 Names = Annotated[list[str] | None, BeforeValidator(_as_names)]
 PathOrUrl = Annotated[str | None, BeforeValidator(_as_text)]
 # A location in forms, flags and files; in Python also the object itself.
@@ -132,7 +133,7 @@ class Settings(BaseModel):
     """A SQL condition on each row, as DuckDB reads it. Other rows are no part of the run."""
     query: str | None = None
     """SQL whose result is the rows. A database runs it; over files, DuckDB does, with them as the table source."""
-    missing: Literal["reject", "drop", "mean", "error"] | None = None
+    missing: Literal["reject", "drop", "mean", "em", "error"] | None = None
     """What a missing feature cell does. Unset: reject the row; when scoring, as the model was fitted."""
     max_rejected: float = Field(0.01, ge=0, le=1)
     """The run, or a group, fails above this share of rejected rows. Those that missing="drop" excuses do not count."""
@@ -165,12 +166,18 @@ class Settings(BaseModel):
     """Share of variance to keep. With no rule at all: 0.95, or the last fit's number of components."""
     select: Annotated[Literal["kaiser", "broken-stick", "parallel", "mle"] | None, _FITTING] = None
     """A rule that chooses the number of components."""
+    recall: Annotated[float | None, _FITTING] = Field(None, gt=0, le=1)
+    """Keep the fewest components that reach this recall@10 of nearest neighbours."""
     whiten: Annotated[bool, _FITTING] = False
     """Give the scores unit variance."""
+    transforms: Annotated[Function | dict[str, Function] | None, _transform("cellwise.Cellwise")] = None
+    """A function of each cell: one for all features, or a mapping from names or globs, as in a*=log,b=sqrt."""
     normalize: Annotated[bool, _transform("normalize.Normalize")] = False
     """Scale each row to unit length first."""
     rotation: Annotated[Literal["varimax"] | None, _FITTING] = None
     """Rotate the kept components towards simple loadings."""
+    robust: Annotated[bool, _FEATURES] = False
+    """Fit on the ordinary rows only. All rows are still scored."""
     weights: Annotated[str | None, _FEATURES] = None
     """A column of row weights."""
     categorical: Annotated[Names, _FEATURES] = None
@@ -245,6 +252,21 @@ class Settings(BaseModel):
             raise ValueError("it must name a block by its type and name, such as aws-credentials/prod")
         return value
 
+    @field_validator("transforms", mode="before")
+    @classmethod
+    def _known_functions(cls, value: object) -> object:
+        if isinstance(value, str) and "=" in value:  # as a flag gives a mapping
+            value = {
+                name.strip(): function.strip()
+                for name, _, function in (pair.rpartition("=") for pair in value.split(","))
+            }
+        functions = [value]
+        if isinstance(value, Mapping):
+            functions, value = list(value.values()), {str(name): function for name, function in value.items()}
+        if value is not None and not all(function in get_args(Function) for function in functions):
+            raise ValueError(f"it must be one of {', '.join(get_args(Function))}, or map names to those")
+        return value
+
     @field_validator("delimiter")
     @classmethod
     def _one_character(cls, value: str | None) -> str | None:
@@ -287,9 +309,14 @@ class Settings(BaseModel):
             'align="procrustes" would undo rotation="varimax". Use align="order".': (
                 self.rotation and self.align == "procrustes"
             ),
-            'normalize needs whole rows to measure their length, so it rules out missing="mean".': (
-                self.normalize and self.missing == "mean"
+            f'normalize needs whole rows to measure their length, so it rules out missing="{self.missing}".': (
+                self.normalize and self.missing in ("mean", "em")
             ),
+            'missing="em" reads every row in each round, so it rules out incremental.': (
+                self.incremental and self.missing == "em"
+            ),
+            "robust judges every row anew in each fit, so it rules out incremental.": self.incremental and self.robust,
+            'recall is that of the principal axes, so it rules out rotation="varimax".': self.recall and self.rotation,
             "normalize rules out categorical: levels have no length.": self.normalize and self.categorical,
             'categorical columns are weighed against z-scores. Use scale="zscore".': (
                 self.categorical and self.scale not in ("auto", "zscore")
@@ -334,7 +361,7 @@ class Settings(BaseModel):
     def changed(self) -> dict[str, object]:
         """The options that differ from their defaults."""
         fields = type(self).model_fields
-        return {name: value for name, value in self if _describe_or_keep(value) != fields[name].default}
+        return {name: value for name, value in self if _plain(name, value) != fields[name].default}
 
     def replace(self, options: Mapping[str, object]) -> "Settings":
         """These settings with `options` on top. A rule for the number of components replaces any other."""
@@ -355,7 +382,7 @@ class Settings(BaseModel):
 
     def record(self) -> dict[str, object]:
         """All options as JSON, free of credentials."""
-        return {name: _recorded(_describe_or_keep(value)) for name, value in self}
+        return {name: _recorded(_plain(name, value)) for name, value in self}
 
 
 def _use_of(field: FieldInfo) -> Use:
@@ -393,9 +420,9 @@ def _recorded(value: object) -> object:
     return value
 
 
-def _describe_or_keep(value: object) -> object:
+def _plain(name: str, value: object) -> object:
     # A pandera schema's own == is not safe against None.
-    if isinstance(value, int | float | list):
+    if isinstance(value, int | float | list | dict) and name not in CREDENTIALS:
         return value
     return _describe(value)
 

@@ -112,6 +112,30 @@ def filled_by_ppca(z, axes, eigenvalues, noise):
     return filled
 
 
+def conditional_means(x, mean, covariance):
+    """Rows with each gap at its Gaussian expectation; and each row's covariance of its gaps."""
+    filled, unknown = x.copy(), np.zeros((len(x), *covariance.shape))
+    for row, of_row in zip(filled, unknown, strict=True):
+        if (gap := np.isnan(row)).any():
+            slopes = np.linalg.solve(covariance[~gap][:, ~gap], covariance[~gap][:, gap]).T
+            row[gap] = mean[gap] + slopes @ (row[~gap] - mean[~gap])
+            of_row[np.ix_(gap, gap)] = covariance[gap][:, gap] - slopes @ covariance[~gap][:, gap]
+    return filled, unknown
+
+
+def plain_em(x, weights=None, rounds=1_000):
+    """The mean and covariance of maximum likelihood, as the textbooks give them."""
+    mean, covariance = np.nanmean(x, axis=0), np.diag(np.nanvar(x, axis=0))
+    size = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+    for _ in range(rounds):
+        filled, unknown = conditional_means(x, mean, covariance)
+        mean, before = np.average(filled, axis=0, weights=weights), covariance
+        covariance = np.cov(filled.T, aweights=weights, ddof=0) + np.average(unknown, axis=0, weights=weights)
+        if np.abs((covariance - before) / size).max() < 1e-11:
+            break
+    return mean, covariance
+
+
 def close(actual, expected, tolerance=1e-10):
     np.testing.assert_allclose(np.asarray(actual, float), np.asarray(expected, float), rtol=tolerance, atol=tolerance)
 

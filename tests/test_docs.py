@@ -31,7 +31,7 @@ def test_examples_run(page, api, capsys):
             assert expected in printed
 
 
-@pytest.mark.parametrize("name", pca_tasks.__all__)
+@pytest.mark.parametrize("name", dir(pca_tasks))
 def test_help_on_a_public_name_has_an_example_that_runs(name, api):
     shutil.copy(WINE, "wine.csv")
     public = getattr(pca_tasks, name)

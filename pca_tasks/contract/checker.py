@@ -1,15 +1,16 @@
 """Checks a batch: every feature numeric, finite and present, and whatever the user's contract adds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from pca_tasks.core import Array
+from pca_tasks.core import Array, Sparse
 from pca_tasks.core.moments import bounds
+from pca_tasks.core.robust import Ordinary
 from pca_tasks.core.sample import Rate, Sample, choose, scattered
 from pca_tasks.features.groups import Groups
 from pca_tasks.features.layout import Layout, numbers_of
@@ -33,6 +34,7 @@ class Passing:
     verdict: Verdict
     bounds: tuple[Array, Array] | None  # of x, where the check has them at no cost
     has_gaps: bool
+    sparse: Sparse | None = field(default=None, kw_only=True)  # the features instead; x then has no columns
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,20 @@ class Checked(Passing):
     all_groups: Array | None = None  # the group of each row of the batch, with group_by or time
     group_count: int = 0
     all_ticks: Array | None = None  # and its time
+    left_out: Array | int = 0  # for each group, the rows that passed but have no weight in a robust fit
+    most_rate: float = 1.0  # of sampling
 
     @cached_property
     def groups(self) -> Array:
         """Of the rows that pass."""
         return self._of_passing(self.all_groups)
+
+    @property
+    def groups_or_zeros(self) -> Array:
+        """The same, where all rows may be one group."""
+        if self.all_groups is None:
+            return np.zeros(len(self.x), int)
+        return self.groups
 
     @cached_property
     def ticks(self) -> Array:
@@ -72,7 +83,7 @@ class Checked(Passing):
         numbers = self.batch.sampling_keys()
         if self.layout.keys:
             numbers = scattered(numbers)
-        rows, priority = choose(numbers, float(np.max(rate)))
+        rows, priority = choose(numbers, min(float(np.max(rate)), self.most_rate))
         if self.good is not None:
             passed = self.good[rows]
             places_in_x = np.cumsum(self.good) - 1
@@ -86,6 +97,8 @@ class Checked(Passing):
             groups = self.groups[rows[counted]]
         if not counted.any():
             return []
+        if self.sparse is not None:
+            return [Sample(self.sparse[rows].toarray(), weights, priority)]
         return [Sample(self.x[rows[counted]], weights[counted], priority[counted], groups)]
 
     def _of_passing(self, values: Array | None) -> Array:
@@ -117,6 +130,7 @@ class Checker:
     as_text: frozenset[str] = frozenset()  # columns that must come as they were written, not as numbers
     finds_bounds: bool = False  # for a pass that needs them anyway, since they show bad cells too
     groups: Groups | None = None  # with group_by or time
+    ordinary: Ordinary | None = None  # of a robust fit, for each group. Other rows get no weight
 
     @property
     def names(self) -> list[str]:
@@ -154,7 +168,7 @@ class Checker:
             if self.layout.time:
                 ticks = ticks_of(batch, self.layout, verdict)
         passing = self._passing(x, weights, verdict, extremes, has_gaps)
-        return Checked(
+        checked = Checked(
             **vars(passing),
             batch=batch,
             layout=self.layout,
@@ -162,6 +176,9 @@ class Checker:
             group_count=group_count,
             all_ticks=ticks,
         )
+        if self.ordinary is None:
+            return checked
+        return _only_ordinary(checked, self.ordinary)
 
     def check_matrix(self, x: Array) -> Passing:
         """The same check on features that are numbers already."""
@@ -226,6 +243,19 @@ class Checker:
         extremes = list(zip(low.tolist(), high.tolist(), strict=True))
         columns = zip(self.layout.columns, self.layout.spans, strict=True)
         return {column.name: extremes[span.start] for column, span in columns if column.is_scalar}
+
+
+def _only_ordinary(rows: Checked, ordinary: Ordinary) -> Checked:
+    numbers, groups = rows.x, rows.groups_or_zeros
+    if rows.layout.is_level.any():
+        numbers = numbers[:, ~rows.layout.is_level]
+    is_ordinary, weights = ordinary.holds(numbers, groups), rows.weights
+    if is_ordinary.all():
+        return rows
+    if weights is None:
+        weights = np.ones(len(numbers))
+    left_out = np.bincount(groups[~is_ordinary & (weights > 0)], minlength=len(ordinary.limits))
+    return replace(rows, weights=weights * is_ordinary, left_out=left_out)
 
 
 def positions_within(positions: Array, start: int, rows: int) -> Array:

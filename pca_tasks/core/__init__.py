@@ -5,3 +5,4 @@ from typing import Any
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Sparse = Any  # a SciPy CSR array, whose module is imported only for one

@@ -2,19 +2,23 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from pca_tasks.core import Array
+from pca_tasks.core import Array, Sparse
 from pca_tasks.core.baseline import Baseline
 from pca_tasks.core.basis import Basis
+from pca_tasks.core.expected import precisions_of, with_expected
 from pca_tasks.core.gaps import Filler, Gaps
 from pca_tasks.core.judge import Diagnosis, Judge
 from pca_tasks.core.scaling import Scaler
+from pca_tasks.core.sparse import ScaledSparse, dense_parts
 from pca_tasks.core.surprise import Dynamics
+
+_SLIVER = 1e-4  # of a squared length. A residual below it has lost digits to subtraction
 
 
 class Limits(NamedTuple):
@@ -38,6 +42,7 @@ class Fitted:
     baseline: Baseline
     gaps_as_means: bool = False  # the limits were set on rows with means in their gaps, so rows are judged that way
     dynamics: Dynamics | None = None  # for rows in time order
+    correlation: Array | None = None  # d × d, from which gaps are estimated. Without it, scores take means for them
     id: str = ""  # by default a digest of the numbers that decide scores and flags
 
     def __post_init__(self) -> None:
@@ -47,6 +52,8 @@ class Fitted:
                 digest.update(np.ascontiguousarray(numbers).tobytes())
             if self.dynamics is not None:  # its limit follows from all its other numbers
                 digest.update(repr(self.dynamics.limit).encode())
+            if self.correlation is not None:
+                digest.update(np.ascontiguousarray(self.correlation).tobytes())
             object.__setattr__(self, "id", digest.hexdigest()[:16])
 
     @property
@@ -106,6 +113,20 @@ class Fitted:
         """Scores, n × k."""
         return self.scaler.apply(x, overwrite=True) @ self.projection.astype(x.dtype, copy=False)
 
+    def transform_sparse(self, x: Sparse) -> Array:
+        return ScaledSparse.of(x, self.scaler).times(self.projection)
+
+    def with_means_for_gaps(self) -> "Fitted":
+        if self.correlation is None:
+            return self
+        return replace(self, correlation=None)
+
+    def filled(self, x: Array) -> Array:
+        """The rows with the values that their scores take for their gaps."""
+        if self.correlation is None:
+            return self.scaler.fill(x)
+        return with_expected(x, self.scaler, self._precision)
+
     def inverse_transform(self, scores: Array) -> Array:
         """Rows in their own units, n × d."""
         return (scores * self.score_unit) @ self.basis.components * self.scaler.scale + self.scaler.center
@@ -122,7 +143,13 @@ class Fitted:
         if scaler.method == "uncentered":
             scaled_means = (scaler.mean / scaler.scale)[None]
         trust, limits = self._filler.trust, np.array([self.limits])
-        return Judge(basis.axes[None], basis.eigenvalues[None], trust, limits, finish, scaled_means, self.gaps_as_means)
+        judge = Judge(
+            basis.axes[None], basis.eigenvalues[None], trust, limits, finish, scaled_means, self.gaps_as_means
+        )
+        if self.correlation is None:
+            return judge
+        unit = np.where(scaler.constant, 1, scaler.deviation / scaler.scale)
+        return replace(judge, precisions=self._precision / np.outer(unit, unit))
 
     def diagnose(self, x: Array, *, has_gaps: bool, overwrite: bool = False) -> Diagnosis:
         """Scores and alarms of rows in their own units."""
@@ -130,8 +157,28 @@ class Fitted:
             z = self.scaler.apply(x, overwrite=overwrite)
         return self.judge.diagnose(z, has_gaps=has_gaps)
 
+    @np.errstate(over="ignore", invalid="ignore")
+    def diagnose_sparse(self, x: Sparse) -> Diagnosis:
+        """The same for sparse rows with no gaps. Only those that it flags, or barely misses, are made dense."""
+        z, eigenvalues = ScaledSparse.of(x, self.scaler), self.basis.eigenvalues
+        t, lengths = z.times(self.basis.axes.T), z.squared_lengths()
+        squares = np.square(t)
+        t2, spe = squares @ (1 / eigenvalues), lengths - squares.sum(axis=1)
+        if self.judge.finish is not None:
+            t = t @ self.judge.finish[0]
+        found = Diagnosis(t, t2, spe, np.zeros(len(t), bool), np.full(len(t), -1, np.int32))
+        is_sliver = spe <= _SLIVER * (lengths + z.offset @ z.offset)
+        rows = np.flatnonzero(is_sliver | ~((t2 <= self.limits.t2) & (spe <= self.limits.spe)))
+        for part in dense_parts(x[rows]):
+            own, rows = rows[: len(part)], rows[len(part) :]
+            for of_all, values in zip(found, self.diagnose(part, has_gaps=False, overwrite=True), strict=True):
+                of_all[own] = values
+        return found
+
     def reconstruct(self, x: Array) -> Array:
         """Rows rebuilt from the kept components. A row with gaps is placed by its observed cells."""
+        if self.correlation is not None:
+            x = self.filled(x)
         axes, z = self.basis.axes, self.scaler.apply(x.astype(np.float64))
         trust = np.ones((len(z), 1))
         if (gaps := Gaps.of(z)) is not None:
@@ -146,6 +193,11 @@ class Fitted:
         padded = np.hstack([self.basis.components, np.zeros((self.k, 1))])
         components = padded[:, [position.get(name, -1) for name in features]]
         return Basis(components, self.basis.eigenvalues, self.basis.turn)
+
+    @cached_property
+    def _precision(self) -> Array:
+        assert self.correlation is not None
+        return precisions_of(self.correlation[None], 0)
 
     @cached_property
     def _filler(self) -> Filler:

@@ -36,6 +36,12 @@ class GroupMoments(Moments):
                     joined[name][places] = array
         return cls(**joined, groups=ascending)
 
+    @classmethod
+    def of_one(cls, moments: Moments) -> "GroupMoments":
+        """As group 0."""
+        stacked = {name: np.asarray(value)[None] for name, value in vars(moments).items() if value is not None}
+        return cls(**stacked, groups=np.zeros(1, int))
+
     def some(self, members: Array | slice) -> "GroupMoments":
         """By position, or by a mask."""
         return GroupMoments(**self._at(members), groups=self.groups[members])

@@ -41,6 +41,7 @@ class Trial:
     basis: Basis
     n: float  # the effective number of all training rows
     seen: Distances  # of the sample, under the fit itself
+    filled: Array | None = None  # its rows with better values in their gaps than the means
 
     @classmethod
     def of(cls, sample: Sample, scaler: Scaler, spectrum: Spectrum, basis: Basis, n: float) -> "Trial":
@@ -80,7 +81,7 @@ class Trial:
         """
         t2, spe = (values.copy() for values in self.by_leaving_one_out())
         rows, weights = self.sample.rows, self.sample.weights
-        x = self.scaler.fill(rows).astype(np.float64, copy=False)
+        x = self.scaler.fill(rows if self.filled is None else self.filled).astype(np.float64, copy=False)
         is_wide, precision = x.shape[1] > len(x), precision_of(rows.dtype)
         folds = [fold[~pinned[fold]] for fold in np.array_split(np.arange(len(x)), min(_FOLDS, len(x)))]
         parts = [measure(x[fold], weights[fold], diagonal=is_wide) for fold in [*folds, np.flatnonzero(pinned)]]

@@ -8,6 +8,7 @@ import numpy as np
 
 from pca_tasks.core import Array
 from pca_tasks.core.distances import Distances, distances, observed_distances, principal_scores
+from pca_tasks.core.expected import fill_expected
 from pca_tasks.core.gaps import Filler, Gaps
 from pca_tasks.core.stacks import for_rows, some_times, times
 
@@ -33,6 +34,7 @@ class Judge:
     finish: Array | None  # S × k × k: from principal scores to those that users get; None if they are the same
     scaled_means: Array | None  # S × d; None if they are 0, as after any centring
     gaps_as_means: bool
+    precisions: Array | None = None  # S × d × d, of scaled rows, if scores take the expected values of gaps
 
     @classmethod
     def of_all(cls, judges: Sequence["Judge"], k: int) -> "Judge":
@@ -51,6 +53,8 @@ class Judge:
             stack = replace(stack, finish=finish)
         if means := [judge.scaled_means for judge in judges if judge.scaled_means is not None]:
             stack = replace(stack, scaled_means=np.concatenate(means))
+        if precisions := [judge.precisions for judge in judges if judge.precisions is not None]:
+            stack = replace(stack, precisions=np.concatenate(precisions))
         return stack
 
     def take(self, members: Array) -> "Judge":
@@ -60,7 +64,7 @@ class Judge:
     def diagnose(self, z: Array, *, has_gaps: bool) -> Diagnosis:
         """Scores and alarms of scaled rows, whose gaps are overwritten.
 
-        Scores take the training mean for a gap. T², SPE and the cause come from the observed cells.
+        Scores take the mean for a gap, or its expected value. T², SPE and the cause come from the observed cells.
         """
         gaps = None
         if has_gaps:
@@ -78,6 +82,8 @@ class Judge:
                 if gaps is not None:
                     parts[gaps.among(rows)] = -1
                 cause[rows] = parts.argmax(axis=1)
+        if gaps is not None and self.precisions is not None:
+            scores = self._expected_scores(z, gaps, self.precisions)
         if self.finish is not None:
             scores = times(scores, self.finish)
         return Diagnosis(scores, t2, spe, outlier, cause)
@@ -112,6 +118,17 @@ class Judge:
             with_means = principal_scores(z, self.axes)
             return observed_distances(z, gaps, filler, self.eigenvalues)[0], with_means
         return observed_distances(z, gaps, filler, self.eigenvalues)
+
+    def _expected_scores(self, z: Array, gaps: Gaps, precisions: Array) -> Array:
+        if self.scaled_means is None:
+            u = z.astype(np.float64, copy=False)
+            fill_expected(u, gaps, precisions)
+        else:
+            means = for_rows(self.scaled_means, len(z))
+            u = z - means
+            fill_expected(u, gaps, precisions)
+            u += means
+        return principal_scores(u, self.axes).astype(z.dtype, copy=False)
 
     def _parts(self, z: Array, t: Array, rows: Array, statistic: str) -> Array:
         members = self._members(rows, z)

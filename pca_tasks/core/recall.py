@@ -1,5 +1,9 @@
 """How many of each row's nearest neighbours survive the reduction."""
 
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+
 import numpy as np
 
 from pca_tasks.core import Array
@@ -7,22 +11,54 @@ from pca_tasks.core import Array
 NEIGHBOURS = 10
 MAX_ROWS = 2_000
 _QUERIES = 200
+_UNIT_LENGTH = 2e-3  # how far float16 may round a length from 1
 
 
-def recall_at_10(x: Array, reduced: dict[int, Array]) -> dict[int, float]:
-    """For each k, the share of the ten nearest rows in x that are also the ten nearest in its scores."""
-    if len(x) <= 2 * NEIGHBOURS:
-        return {}
-    queries = np.arange(0, len(x), max(1, len(x) // _QUERIES))
-    true = _nearest(x, queries)
-    return {
-        k: float((true[:, :, None] == _nearest(scores, queries)[:, None, :]).any(axis=2).mean())
-        for k, scores in reduced.items()
-    }
+def thinned(rows: Array) -> Array:
+    return rows[:: math.ceil(len(rows) / MAX_ROWS)]
 
 
-def _nearest(points: Array, queries: Array) -> Array:
-    points = points - points.mean(axis=0)
-    distance = np.einsum("ij,ij->i", points, points) - 2 * (points[queries] @ points.T)
-    distance[np.arange(len(queries)), queries] = np.inf
-    return np.argpartition(distance, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
+class Recall:
+    """Of some rows, of which there must be more than twice NEIGHBOURS. Rows of unit length go by cosine."""
+
+    def __init__(self, x: Array, scores: Callable[[int], Array], most: int) -> None:
+        """`scores` gives their first k scores, for any k up to `most`."""
+        self.by_cosine = bool((np.abs(np.linalg.norm(x, axis=1) - 1) <= _UNIT_LENGTH).all())
+        self._scores, self._most = scores, most
+        self._queries = np.arange(0, len(x), max(1, len(x) // _QUERIES))
+        self._true = self._nearest(x)
+        self._known: dict[int, float] = {}
+        self._computed = np.empty((len(x), 0))
+
+    def of(self, scores: Array) -> float:
+        """The share of the ten nearest rows that are also the ten nearest in these scores."""
+        return float((self._true[:, :, None] == self._nearest(scores)[:, None, :]).any(axis=2).mean())
+
+    def at(self, k: int) -> float:
+        if k > self._computed.shape[1]:
+            self._computed = self._scores(min(2 * k, self._most))
+        if k not in self._known:
+            self._known[k] = self.of(self._computed[:, :k])
+        return self._known[k]
+
+    def least_k(self, wanted: float) -> int | None:
+        """The k that reaches it, where one fewer does not. None if it is out of reach."""
+        too_few, enough = 0, 1
+        while self.at(enough) < wanted:
+            if enough == self._most:
+                return None
+            too_few, enough = enough, min(2 * enough, self._most)
+        return too_few + 1 + bisect_left(range(too_few + 1, enough), wanted, key=self.at)
+
+    @property
+    def best(self) -> float:
+        """Of all k that were tried."""
+        return max(self._known.values())
+
+    def _nearest(self, points: Array) -> Array:
+        if self.by_cosine:
+            points = points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-30)
+        points = points - points.mean(axis=0)
+        distance = np.einsum("ij,ij->i", points, points) - 2 * (points[self._queries] @ points.T)
+        distance[np.arange(len(self._queries)), self._queries] = np.inf
+        return np.argpartition(distance, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]

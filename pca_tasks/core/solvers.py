@@ -112,11 +112,34 @@ def solve_iteratively(
         if len(basis) >= min(10 * width, basis.shape[1] - width):
             basis, images = mix[: 3 * width] @ basis, mix[: 3 * width] @ images
     else:
-        raise PCAError(
-            f"The components did not settle in {MAX_PASSES} passes: the last of them are barely "
-            "apart from the next. Lower n_components."
-        )
+        raise _unsettled()
     return Spectrum(_above_rounding(values[:k], precision), total, False, lambda kept: ritz[:kept])
+
+
+def solve_by_vectors(multiply: Callable[[Array], Array], d: int, k: int, total: float, precision: float) -> Spectrum:
+    """The same by ARPACK, a vector at a time. That takes the fewest products, and suits rows that need no pass."""
+    from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+
+    # With a shift, its test of each residual is against the largest eigenvalue, and a rank below k does no harm.
+    start = np.random.default_rng(0).standard_normal(d)
+    image = multiply(start[None])[0]
+    shift = float(np.linalg.norm(multiply(image[None])) / np.linalg.norm(image))
+    operator = LinearOperator(
+        (d, d), lambda vector: multiply(vector.reshape(1, d))[0] + shift * vector.ravel(), dtype=float
+    )
+    try:
+        values, vectors = eigsh(operator, min(k, d - 1), which="LA", v0=start, tol=precision / 2, maxiter=MAX_PASSES)
+    except ArpackNoConvergence:
+        raise _unsettled() from None
+    axes = np.ascontiguousarray(vectors.T[::-1])
+    return Spectrum(_above_rounding(values[::-1] - shift, precision), total, False, lambda kept: axes[:kept])
+
+
+def _unsettled() -> PCAError:
+    return PCAError(
+        f"The components did not settle in {MAX_PASSES} passes: the last of them are barely apart from the next. "
+        "Lower n_components."
+    )
 
 
 def starting_block(z: Array, k: int) -> Array:

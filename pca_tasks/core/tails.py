@@ -29,7 +29,7 @@ def up_to(ascending: Array, most: float) -> Array:
 def fence(ascending: Array) -> float:
     """Beyond this a value is no part of the bulk's tail, however heavy that is."""
     first, third = quantile(ascending, 0.25), quantile(ascending, 0.75)
-    tail = _bulk_tail(ascending)
+    tail = tail_of_bulk(ascending)
     if tail == np.inf or first < 1e-9 * third:
         return _FENCE_OVER_BULK * tail
     return min(third * max((third / first) ** _FENCE_RANGES, 2), _FENCE_OVER_BULK * tail)
@@ -40,7 +40,7 @@ def end_of_tail(ascending: Array, far_rows: int) -> float:
 
     `far_rows` more lie beyond all these.
     """
-    start, many = _bulk_tail(ascending), max(0.01 * len(ascending), 4)
+    start, many = tail_of_bulk(ascending), max(0.01 * len(ascending), 4)
     if start == np.inf or len(ascending) - ascending.searchsorted(start * _BAND) + far_rows < many:
         return np.inf
     points = start * _BAND_STARTS
@@ -52,19 +52,19 @@ def end_of_tail(ascending: Array, far_rows: int) -> float:
     return np.inf
 
 
-def _bulk_tail(ascending: Array) -> float:
-    """The 99% point of a scaled χ² with the median and third quartile of these values."""
+def tail_of_bulk(ascending: Array, rate: float = 0.01) -> float:
+    """What a scaled χ² with the median and third quartile of these values exceeds at this rate."""
     median, third = quantile(ascending, 0.5), quantile(ascending, 0.75)
     if len(ascending) < _MIN_ROWS or not 0 < median < third:
         return np.inf
-    return median * float(np.interp(third / median, *_chi_squared_shapes()))
+    return median * float(np.interp(third / median, *_chi_squared_shapes(rate)))
 
 
 @cache
-def _chi_squared_shapes() -> tuple[Array, Array]:
-    """The third quartile and the 99% point, over the median, for a range of degrees of freedom."""
+def _chi_squared_shapes(rate: float) -> tuple[Array, Array]:
+    """The third quartile and the point of that rate, over the median, for a range of degrees of freedom."""
     from scipy.special import chdtri
 
     degrees = np.geomspace(1e5, 0.5, 60)
     medians = chdtri(degrees, 0.5)
-    return chdtri(degrees, 0.25) / medians, chdtri(degrees, 0.01) / medians
+    return chdtri(degrees, 0.25) / medians, chdtri(degrees, rate) / medians

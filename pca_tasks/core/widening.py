@@ -32,6 +32,7 @@ def widened(fitted: Fitted, features: tuple[str, ...], is_level: Array) -> Fitte
         basis=fitted.basis_over(features),
         baseline=_widened_baseline(fitted.baseline, is_own),
         dynamics=fitted.dynamics and _widened_dynamics(fitted.dynamics, is_own),
+        correlation=_widened_correlation(fitted.correlation, is_own),
         id="",
     )
 
@@ -40,6 +41,14 @@ def _padded(values: Array, is_own: Array, others: float = 0) -> Array:
     padded = np.full((*values.shape[:-1], len(is_own)), others, np.float64)
     padded[..., is_own] = values
     return padded
+
+
+def _widened_correlation(correlation: Array | None, is_own: Array) -> Array | None:
+    if correlation is None:
+        return None
+    wider = np.eye(len(is_own))
+    wider[np.ix_(is_own, is_own)] = correlation
+    return wider
 
 
 def _widened_baseline(baseline: Baseline, is_own: Array) -> Baseline:

@@ -7,6 +7,8 @@ from typing import Self
 
 from pca_tasks.contract.checker import Checked, Checker
 from pca_tasks.contract.given import Contract, StoredContract
+from pca_tasks.contract.sparse_checker import MAX_SAMPLED_CELLS, SparseChecker, can_stay_sparse
+from pca_tasks.core.robust import Ordinary
 from pca_tasks.engine.binding import BoundContract, bind_contract
 from pca_tasks.engine.cache import Cache, open_cache
 from pca_tasks.engine.filtering import apply_where
@@ -40,6 +42,7 @@ class Plan:
     cache: Cache | None = None  # of an incremental fit
     new: Collection[str] = ()  # columns that a refit leaves out until every file has them
     groups: Groups | None = None  # with group_by or time, once they are found
+    ordinary: Ordinary | None = None  # the rows of a robust fit, once they are known
 
     def __post_init__(self) -> None:
         self.dataset.require_cells([*self.checker.names, *(field.name for field in self.roles.rejected_columns)])
@@ -55,6 +58,10 @@ class Plan:
     @cached_property
     def checker(self) -> Checker:
         contract = self.contract
+        if self._stays_sparse:
+            rows, stored = self.dataset.rows, sum(item.stored_cells for item in self.dataset.inputs)
+            rate = min(MAX_SAMPLED_CELLS / len(self.layout.features) / rows, 1)
+            return SparseChecker(self.layout, cells_in_a_row=stored // rows + 1, most_rate=rate)
         # A text column may have had a stretch that looked like numbers. It must come out as it was written.
         texts = {name for name, column in self.dataset.columns.items() if column.has_text}
         texts -= {column.name for column in self.layout.columns if column.levels is None}
@@ -64,9 +71,29 @@ class Plan:
             self.layout, self.roles.weights, contract.rules, contract.failed_rows, as_text, groups=self.groups
         )
 
+    @property
+    def fit_checker(self) -> Checker:
+        """For the passes of a fit, which a robust one takes over the ordinary rows."""
+        return replace(self.checker, ordinary=self.ordinary)
+
+    @property
+    def _stays_sparse(self) -> bool:
+        """If not, a sparse source is made dense a batch at a time."""
+        dataset, settings = self.dataset, self.settings
+        if (
+            not dataset.is_sparse
+            or self.contract.rules
+            or self.roles.carried
+            or settings.robust
+            or settings.incremental
+        ):
+            return False
+        has_gaps = any(item.has_gaps for item in dataset.inputs)
+        return self.layout.names == list(dataset.columns) and can_stay_sparse(self.layout, has_gaps=has_gaps)
+
     def scan(self, accumulator: Accumulator[Checked, Result]) -> Result:
         """A pass with this plan's checks."""
-        return scan(self.job, self.dataset, self.checker, accumulator)
+        return scan(self.job, self.dataset, self.fit_checker, accumulator)
 
     def with_job(self, job: Job) -> Self:
         """For a later step, whose job has that step's options too."""

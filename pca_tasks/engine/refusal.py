@@ -14,6 +14,7 @@ from pca_tasks.errors import count
 from pca_tasks.features.groups import TOO_FEW_ROWS, UNSEEN
 from pca_tasks.features.layout import numbers_of
 from pca_tasks.features.times import NOT_A_TIME
+from pca_tasks.features.transforms.cellwise import FUNCTIONS
 from pca_tasks.features.verdict import NOT_A_NUMBER, Failure, Rejects, Verdict
 
 # A cell is quoted only if it can be nothing but a marker: a few plain words, again and again, among numbers.
@@ -92,7 +93,9 @@ def _remedy(plan: Plan, failure: Failure) -> str:
         drop = 'set missing="drop" to leave such rows out'
         if layout.needs_whole_rows:
             return drop
-        return f'{drop}, or missing="mean" to fill their gaps'
+        return f'{drop}, or missing="mean" or "em" to fill their gaps'
+    if failure.problem.endswith(tuple(f"as {name} needs" for name in FUNCTIONS)):
+        return 'leave that column out of transforms, or take "log1p" or "asinh" of it'
     if failure.problem == NOT_A_NUMBER and failure.column is not None:
         return _remedy_for_words(plan, failure.column)
     return "raise max_rejected"

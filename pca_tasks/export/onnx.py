@@ -1,6 +1,7 @@
 """A model as an ONNX graph, from a matrix of features to scores, T² and SPE."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
@@ -46,9 +47,10 @@ class _Graph:
 
 
 def to_onnx(fitted: Fitted, layout: Layout) -> bytes:
-    """Input and outputs have the model's float type. A row that cannot be scored gives NaN."""
+    """Input and outputs are float32 for a column of such vectors. A row that cannot be scored gives NaN."""
     if categorical := [column.name for column in layout.columns if column.levels is not None]:
         raise PCAError(f"The ONNX graph takes one matrix of numbers, so not the categorical {quoted(categorical)}.")
+    layout = replace(layout.without_estimates(), float32=layout.float32 and layout.is_one_vector)
     graph, kind = _Graph(), helper.np_dtype_to_tensor_dtype(layout.dtype)
     widths = {"scores": fitted.k, "t2": 1, "spe": 1}
     results = _results(graph, _features(graph, layout), fitted, fills_gaps=layout.fills_gaps)

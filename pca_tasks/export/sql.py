@@ -32,6 +32,7 @@ def to_sql(members: Mapping[Key, Fitted], layout: Layout, table: str, dialect: s
     dialect = {"postgresql": "postgres"}.get(dialect.lower(), dialect.lower())
     if dialect not in DIALECTS:
         raise PCAError(f"There is no dialect {dialect!r}. Choose from {', '.join(DIALECTS)}.")
+    layout = layout.without_estimates()
     models, constants = list(members.values()), Constants(list(members), layout.keys, dialect)
     scaler = Scaler.of_all([model.scaler for model in models])
     features = sql_features(layout, scaler.mean, constants, dialect)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from pca_tasks.features.layout import floats_of
@@ -17,8 +16,7 @@ _FIRST_LOOK_ROWS, _BATCH_ROWS = 16, 65_536
 
 def counting_columns(dataset: Dataset, candidates: Sequence[Column]) -> set[str]:
     """The names of those that count 1…n or 0…n − 1 through the source, or through each of its files."""
-    is_array = isinstance(dataset.inputs[0].held, np.ndarray)
-    if is_array or dataset.rows + dataset.rows_filtered < MIN_COUNTED_ROWS:
+    if dataset.is_matrix or dataset.rows + dataset.rows_filtered < MIN_COUNTED_ROWS:
         return set()
     counts: dict[str, list[Count]] = {column.name: [] for column in candidates if _is_whole(column)}
     for item in reversed(dataset.unfiltered_inputs):  # a refit has to read the last file anyway

@@ -18,6 +18,7 @@ from pca_tasks.sources.columns import is_list
 from pca_tasks.sources.missing import NO_MORE, MissingValues
 from pca_tasks.sources.numbers import is_number, is_text, parse_numbers
 from pca_tasks.sources.splits import Batch
+from pca_tasks.sources.vectors import as_lists
 
 NO_LEVEL = ("NA", "N/A", "#N/A", "NaN", "null", "NULL")  # how text files spell a missing category
 _FLOAT64 = pa.float64()
@@ -70,11 +71,15 @@ class Layout:
     columns: tuple[Analysed, ...]
     transforms: tuple[Transform, ...] = ()
     fills_gaps: bool = False
-    float32: bool = False  # only for one vector column
+    float32: bool = False  # only for one vector column, or a matrix
     drops_gaps: bool = False  # rows with gaps are rejected, but do not count against max_rejected
     na_values: tuple[str | float, ...] = ()
     keys: tuple[KeyColumn, ...] = ()
     time: TimeColumn | None = None
+    estimates_gaps: bool = False  # it fills them with their expected values, not with means
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "transforms", tuple(transform.over(self.columns) for transform in self.transforms))
 
     @property
     def placing_names(self) -> list[str]:
@@ -142,6 +147,11 @@ class Layout:
         return {transform.option: transform.value for transform in self.transforms}
 
     @property
+    def cell_functions(self) -> JsonValue:
+        """The value of the option transforms, with the very names of its columns."""
+        return self.transform_options.get("transforms")
+
+    @property
     def normalizes(self) -> bool:
         """Stored formats have a place for this one transform even where it is off."""
         return "normalize" in self.transform_options
@@ -167,6 +177,20 @@ class Layout:
     def dtype(self) -> np.dtype:
         return np.dtype(np.float32 if self.float32 else np.float64)
 
+    def shares_features_with(self, other: "Layout") -> bool:
+        """Whether the two have some in common, and take the same function of each of those."""
+        mine, theirs = self.function_of, other.function_of
+        has_one_meaning = all(mine[name] == theirs[name] for name in mine.keys() & theirs.keys())
+        return has_one_meaning and not set(self.features).isdisjoint(other.features)
+
+    @cached_property
+    def function_of(self) -> Mapping[str, object]:
+        """For each column of numbers, what transforms takes of its cells, or None."""
+        given = self.cell_functions
+        if isinstance(given, dict):
+            return {name: given.get(name) for name in self.names}
+        return {column.name: given for column in self.columns if column.levels is None}
+
     def is_gap(self, failure: Failure) -> bool:
         """Whether this is a missing cell of a feature."""
         return failure.problem == MISSING and failure.column in self._name_set
@@ -185,6 +209,12 @@ class Layout:
         time = self.time and replace(self.time, name=names.get(self.time.name, self.time.name))
         return replace(self, columns=columns, keys=keys, time=time)
 
+    def without_estimates(self) -> "Layout":
+        """For an export, which cannot solve for a row's gaps, and so gives it no scores."""
+        if not self.estimates_gaps:
+            return self
+        return replace(self, fills_gaps=False, estimates_gaps=False)
+
     def with_levels(self, levels: Mapping[str, Sequence[str]]) -> "Layout":
         columns = [replace(c, levels=tuple(levels[c.name])) if c.name in levels else c for c in self.columns]
         return replace(self, columns=tuple(columns))
@@ -201,12 +231,12 @@ class Layout:
         if self.all_scalars:
             if batch.data.schema.equals(self._plain_schema):  # the usual case, with no look at each column
                 return missing.blanked(_tensor(batch.data)), verdict
-            return _scalars(batch, self.names, verdict, missing), verdict
+            return _scalars(batch, self.names, verdict, missing, self.dtype), verdict
         x = np.empty((len(batch), len(self.features)), order="F")
         scalars = [i for i, column in enumerate(self.columns) if column.is_scalar]
         if scalars:
             positions = [self.spans[i].start for i in scalars]
-            x[:, positions] = _scalars(batch, [self.names[i] for i in scalars], verdict, missing)
+            x[:, positions] = _scalars(batch, [self.names[i] for i in scalars], verdict, missing, x.dtype)
         for column, span in zip(self.columns, self.spans, strict=True):
             if column.length is not None:
                 x[:, span] = missing.blanked(_vectors(batch, column, x.dtype, verdict))
@@ -266,9 +296,9 @@ def mask(flags: pa.Array) -> Array:
     return flags.to_numpy(zero_copy_only=False)
 
 
-def _scalars(batch: Batch, names: list[str], verdict: Verdict, missing: MissingValues) -> Array:
+def _scalars(batch: Batch, names: list[str], verdict: Verdict, missing: MissingValues, dtype: np.dtype) -> Array:
     if (matrix := batch.unpacked(names)) is not None:
-        return missing.blanked(matrix.astype(np.float64, copy=False))
+        return missing.blanked(matrix.astype(dtype, copy=False))
     data = batch.data
     held = data.schema.names
     if held != names:
@@ -289,14 +319,16 @@ def _tensor(data: pa.RecordBatch) -> Array:
 
 
 def _vectors(batch: Batch, vector: Analysed, dtype: np.dtype, verdict: Verdict) -> Array:
-    column, n, length = batch.column(vector.name), len(batch), vector.width
+    n, length = len(batch), vector.width
+    column, is_unreadable = as_lists(batch.column(vector.name), length)
+    add_failure(verdict, Failure(vector.name, "is not a list of numbers"), is_unreadable)
     if pa.types.is_null(column.type):
         column = pa.nulls(n, pa.list_(_FLOAT64))
     if not is_list(column.type) or not (is_number(column.type.value_type) or column.type.value_type == pa.null()):
         raise PCAError(f"Column {vector.name!r} of {batch.origin.name} holds {column.type}, not vectors.")
     lengths = pc.list_value_length(column).fill_null(-1).to_numpy()
     fits = lengths == length
-    add_failure(verdict, Failure(vector.name, MISSING), lengths < 0)
+    add_failure(verdict, Failure(vector.name, MISSING), (lengths < 0) & ~is_unreadable)
     add_failure(verdict, Failure(vector.name, f"does not have {length:,} values"), ~fits & (lengths >= 0))
     if not fits.all():
         column = column.filter(pa.array(fits))

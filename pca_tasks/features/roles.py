@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,12 +15,15 @@ from pca_tasks.features.placing import KEY, TIME, key_column, placing_reasons, r
 from pca_tasks.features.transforms import transforms_of
 from pca_tasks.settings import Settings
 from pca_tasks.sources import MAX_COLUMNS
-from pca_tasks.sources.columns import Column, is_list, match_names, select_columns
+from pca_tasks.sources.columns import SINGLE, Column, is_list, match_names, select_columns
 from pca_tasks.sources.dataset import Dataset
 from pca_tasks.sources.exclusion import Exclusion
 from pca_tasks.sources.identifiers import are_whole, could_be_dates, is_named_like_a_date, is_named_like_an_id
 from pca_tasks.sources.numbers import is_number
+from pca_tasks.sources.vectors import as_lists, is_spark_vector, spark_lengths
 
+_FLOAT32_SIZES = (1e-10, 1e12)  # beyond these, sums of squares leave its range
+_WHOLE_LIST = "list of whole numbers"
 NEW_COLUMN = "new, and not yet in every file"
 
 
@@ -89,6 +93,9 @@ def fit_roles(
     unnamed = [columns[name] for name in columns if not any(name in given for given in (reasons, named, categorical))]
     reasons |= dict.fromkeys(counting_columns(dataset, unnamed), "counts the rows")
     reasons = {name: reasons[name] for name in columns if name in reasons}
+    whole_lists = [name for name, reason in reasons.items() if reason == _WHOLE_LIST]
+    if len(reasons) == len(columns) and len(whole_lists) == 1:  # with nothing else, it is a quantized embedding
+        del reasons[whole_lists[0]]
 
     chosen = [name for name in dict.fromkeys([*named, *columns]) if name not in reasons]
     if not chosen:
@@ -110,7 +117,7 @@ def fit_roles(
         _refuse_long_table(layout, reasons, dataset)
     if len(layout.features) > MAX_COLUMNS:
         raise PCAError(f"{dataset.name} has {len(layout.features):,} features, above the limit of {MAX_COLUMNS:,}.")
-    layout = replace(layout, float32=layout.is_one_vector and columns[chosen[0]].is_float32)
+    layout = replace(layout, float32=_is_float32(layout, dataset))
     roles = _roles(dataset, layout, next(iter(weights), None), kept, excluded, reasons, as_text)
     return replace(roles, is_inferred=settings.features is None)
 
@@ -133,7 +140,7 @@ def scoring_roles(
     dropped: Collection[str],
 ) -> Roles:
     """Roles for scoring: the model's features, matched by name. What the fit excluded stays excluded."""
-    columns = dataset.columns
+    columns, was_fitted_by_em = dataset.columns, layout.estimates_gaps
     layout = layout.renamed(match_columns([*layout.names, *layout.placing_names], columns, dataset.name))
     _require_everywhere([*layout.names, *layout.placing_names], dataset)
     for name in layout.names:
@@ -142,7 +149,9 @@ def scoring_roles(
     if settings.keep is not None:
         kept = select_columns(settings.keep, columns, "keep")
     excluded = {*exclusion.among(columns), *dropped}
-    layout = replace(_with_gaps_as(settings, layout), float32=layout.float32 and columns[layout.names[0]].is_float32)
+    layout = replace(_with_gaps_as(settings, layout), float32=layout.float32 and _is_float32(layout, dataset))
+    if layout.estimates_gaps and not was_fitted_by_em:
+        raise PCAError('missing="em" needs a model that was fitted with it. Refit, or set missing="mean".')
     if layout.fills_gaps and layout.needs_whole_rows:
         transforms = " and ".join(layout.transform_options)
         raise PCAError(f'This model needs whole rows for {transforms}, which rules out missing="mean".')
@@ -179,13 +188,30 @@ def _roles(
     if kept is None:
         kept = reasons.keys()  # all that are not analysed
     carried = tuple(field for field in not_excluded if field.name in kept or field.name in layout.placing_names)
+    if dataset.is_sparse:  # its rows are not spelt out
+        not_excluded = carried
     return Roles(layout, weights, carried, not_excluded, tuple(n for n in dataset.columns if n in excluded), reasons)
+
+
+def _is_float32(layout: Layout, dataset: Dataset) -> bool:
+    """Whether the features are one vector column of single precision, or a dense matrix of it."""
+    if layout.is_one_vector:
+        return dataset.columns[layout.names[0]].is_float32
+    if not layout.all_scalars or any(item.matrix != "dense" for item in dataset.inputs):
+        return False
+    if not all(kind in SINGLE for kind in dataset.columns[layout.names[0]].types):
+        return False
+    first_rows = dataset.head(layout.names).unpacked(layout.names)
+    assert first_rows is not None
+    size = np.abs(first_rows[np.isfinite(first_rows)]).max(initial=0)
+    return bool(_FLOAT32_SIZES[0] < float(size) < _FLOAT32_SIZES[1])
 
 
 def _with_gaps_as(settings: Settings, layout: Layout) -> Layout:
     """The layout with what the settings say of missing cells. What they leave unset stays."""
     if settings.missing is not None:
-        layout = replace(layout, fills_gaps=settings.missing == "mean", drops_gaps=settings.missing == "drop")
+        how = settings.missing
+        layout = replace(layout, fills_gaps=how in ("mean", "em"), drops_gaps=how == "drop", estimates_gaps=how == "em")
     return replace(layout, na_values=tuple(dict.fromkeys([*layout.na_values, *(settings.na_values or ())])))
 
 
@@ -205,9 +231,8 @@ def _why_not_a_feature(column: Column, dataset: Dataset, *, by_glob: bool) -> st
     if column.label and not (by_glob and column.holds_numbers):
         return column.label
     if column.is_vector:
-        whole = all(pa.types.is_integer(kind.value_type) for kind in column.types)
-        if whole and not by_glob:
-            return "list of whole numbers"
+        if column.is_whole_vector and not by_glob:
+            return _WHOLE_LIST
         if _usual_length(column, dataset):
             return None
         return "no values"
@@ -257,6 +282,11 @@ def _why_only_a_label(column: Column, dataset: Dataset) -> str | None:
 
 def _refuse_unclear(column: Column, dataset: Dataset, way_out: str) -> None:
     tally = column.tally
+    if column.is_cut_short:
+        raise PCAError(
+            f"Column {column.name!r} of {dataset.name} has arrays that NumPy cut short with ... when they were saved. "
+            f"Save them again as lists, or as Parquet.{way_out}"
+        )
     if tally.unclear and 2 * tally.unclear + tally.numbers >= tally.words:
         raise PCAError(
             f"Column {column.name!r} of {dataset.name} has numbers such as 1,234 or 1.234, where the mark may be for "
@@ -280,7 +310,9 @@ def _require_everywhere(names: Iterable[str], dataset: Dataset) -> None:
 def _as_feature(column: Column, dataset: Dataset) -> Analysed:
     _refuse_unclear(column, dataset, "")
     if column.is_vector:
-        if length := _usual_length(column, dataset):
+        if (length := _usual_length(column, dataset) or 0) > MAX_COLUMNS:  # a sparse one can claim any size
+            raise PCAError(f"{dataset.name} has {length:,} features, above the limit of {MAX_COLUMNS:,}.")
+        if length:
             return Analysed(column.name, length)
         raise _no_values(column.name, dataset)
     if column.tally.words and not column.tally.numbers:
@@ -296,9 +328,13 @@ def _usual_length(column: Column, dataset: Dataset) -> int | None:
         return column.type.list_size
     for batch in dataset.batches([column.name], reversed(dataset.inputs), 256):
         vectors = batch.column(column.name)
-        if not is_list(vectors.type):
+        if is_spark_vector(vectors.type):
+            sizes = spark_lengths(vectors)
+        elif is_list((lists := as_lists(vectors, None)[0]).type):
+            sizes = pc.list_value_length(lists)
+        else:
             continue
-        lengths = Counter(filter(None, pc.list_value_length(vectors).to_pylist()))
+        lengths = Counter(filter(None, sizes.to_pylist()))
         if lengths:
             return lengths.most_common(1)[0][0]
     return None

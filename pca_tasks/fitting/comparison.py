@@ -35,7 +35,12 @@ class SampledRows(NamedTuple):
 
     @classmethod
     def of(cls, training: Training) -> "SampledRows":
-        return cls(training.layout.features, training.sample.rows, training.moments.n, training.rejected_gaps)
+        return cls(
+            training.layout.features,
+            training.sampled_rows,
+            training.moments.n + training.left_out,
+            training.rejected_gaps,
+        )
 
 
 def drift_since(previous: Fitted, new: SampledRows) -> Drift:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pca_tasks.contract.checker import Checked
+from pca_tasks.contract.sparse_checker import SparseChecker
 from pca_tasks.core import Array
 from pca_tasks.core.wild import FEW, Swamped, swamped_features
 from pca_tasks.engine.incremental import cached_results
@@ -59,9 +60,7 @@ class _WildRowFinder(Accumulator[Checked, _WildRows]):
         return cls(features, low, high)
 
     def take(self, rows: Checked) -> _WildRows:
-        batch, groups = rows.batch, np.zeros(len(rows.x), int)
-        if rows.layout.keys:
-            groups = rows.groups
+        batch, groups = rows.batch, rows.groups_or_zeros
         middle, half_width = (self.low + self.high) / 2, (self.high - self.low) / 2
         wildness = np.nan_to_num(np.abs(rows.x[:, self.features] - middle[groups]) / half_width[groups])
         if rows.weights is not None:
@@ -88,12 +87,16 @@ class _WildRowFinder(Accumulator[Checked, _WildRows]):
 
 def find_dominance(plan: Plan, trainings: Mapping[int, Training]) -> tuple[Dominance | None, dict[int, int]]:
     """From the training of each group, or of all rows as group 0. Also their number in each dominated group."""
+    if isinstance(plan.checker, SparseChecker):  # every cell that it stores is a rare one
+        return None, {}
     can_be_wild = ~plan.layout.is_level
     of_each = {group: swamped_features(own.sample.rows, own.moments, can_be_wild) for group, own in trainings.items()}
     swamped = {group: own for group, own in of_each.items() if len(own.features)}
     while swamped:
         finder = _WildRowFinder.of(swamped, len(plan.groups or [0]))
-        done = scan_by_unit(plan.job, plan.dataset, plan.checker, finder, inputs=_inputs_with_wild_cells(plan, finder))
+        done = scan_by_unit(
+            plan.job, plan.dataset, plan.fit_checker, finder, inputs=_inputs_with_wild_cells(plan, finder)
+        )
         found = sum((unit.result for unit in done), _WildRows(np.zeros(len(finder.low), int), []))
         few = [group for group in swamped if 0 < found.counts[group] <= max(2 * FEW * trainings[group].moments.n, 1)]
         if found.counts[few].sum() < found.counts.sum():  # so many are no few wild ones, and must not be named

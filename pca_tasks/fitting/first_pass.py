@@ -1,13 +1,17 @@
 """Pass 1: from a plan to the summary that a PCA is solved from."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
 
+from pca_tasks.contract.sparse_checker import MAX_SAMPLED_CELLS
 from pca_tasks.core.dynamics import MIN_WINDOWS
+from pca_tasks.core.em import MAX_EM_FEATURES
 from pca_tasks.core.group_moments import GroupMoments
 from pca_tasks.core.moments import Moments
-from pca_tasks.core.sample import join, sampling_rate
+from pca_tasks.core.robust import MAX_ROBUST_FEATURES, Ordinary, find_ordinary
+from pca_tasks.core.sample import Sample, by_group, join, sampling_rate
 from pca_tasks.core.scaling import check_magnitudes, lost_in_float32
 from pca_tasks.core.series import LAGS
 from pca_tasks.core.solvers import MAX_MATRIX_SIDE, Solver, choose_solver
@@ -16,7 +20,10 @@ from pca_tasks.engine.grouping import with_groups
 from pca_tasks.engine.incremental import scan_incrementally
 from pca_tasks.engine.plan import Plan
 from pca_tasks.errors import PCAError, count, quoted
+from pca_tasks.executors.cores import blas_threads
+from pca_tasks.features.layout import Layout
 from pca_tasks.features.verdict import MISSING, Failure
+from pca_tasks.fitting.estimation import with_gaps_estimated
 from pca_tasks.fitting.group_summarizer import GroupSummarizer
 from pca_tasks.fitting.levels import find_levels
 from pca_tasks.fitting.members import trainings, without_unfit_groups
@@ -43,6 +50,9 @@ def summarize(plan: Plan) -> tuple[Plan, Summary]:
         plan = plan.without_columns(empty)
     if plan.cache:
         plan.cache.save_facts()
+    if plan.settings.robust and summary.samples and not plan.layout.is_level.all():
+        plan = replace(plan, ordinary=_ordinary_rows(plan, summary))
+        summary = replace(_first_pass(plan), all_samples=summary.samples)
     if plan.layout.keys:
         return without_unfit_groups(plan, summary)
     return plan, summary
@@ -64,16 +74,23 @@ def as_training(plan: Plan, summary: Summary) -> tuple[Plan, Training | FleetTra
     if plan.layout.is_level.any():
         plan, summary, moments = _without_unused_levels(plan, summary, moments)
     if plan.layout.float32:
-        summary, moments = _without_underflow(summary, moments)
+        summary, moments = without_underflow(summary, moments)
 
-    if not isinstance(moments, GroupMoments):
-        moments = replace(moments, n=dataset.rows - summary.rejects.rows)  # a batch with no weight has no moments
-        training = Training(plan.layout, moments, join(summary.samples), _solver(plan), dataset.rows, summary.rejects)
-    elif plan.layout.keys:
-        return plan, FleetTraining(trainings(plan, summary, moments), moments, dataset.rows, summary.rejects)
+    if not plan.layout.keys:
+        check_magnitudes(moments, plan.layout.features)
+    ridges: list[float | None] = [None] * np.size(moments.n)
+    if plan.layout.estimates_gaps:
+        moments, of_each = with_gaps_estimated(plan, moments)
+        ridges = of_each.tolist()
+
+    if isinstance(moments, GroupMoments):
+        found = zip(trainings(plan, summary, moments).items(), ridges, strict=True)
+        members = {group: replace(training, ridge=ridge) for (group, training), ridge in found}
+        if plan.layout.keys:
+            return plan, FleetTraining(members, moments, dataset.rows, summary.rejects)
+        training = replace(members[0], rejects=summary.rejects)
     else:
-        training = replace(trainings(plan, summary, moments)[0], rejects=summary.rejects)
-    check_magnitudes(training.moments, plan.layout.features)
+        training = replace(of_all_rows(plan.layout, summary, moments, _solver(plan), dataset.rows), ridge=ridges[0])
     if plan.layout.time and training.windows is None:
         raise PCAError(
             f"time needs at least {MIN_WINDOWS} rows that each follow {LAGS} others with no long break, but "
@@ -82,14 +99,48 @@ def as_training(plan: Plan, summary: Summary) -> tuple[Plan, Training | FleetTra
     return plan, training
 
 
+def of_all_rows(layout: Layout, summary: Summary, moments: Moments, solver: Solver, rows_in: int) -> Training:
+    """For a fit with neither groups nor time."""
+    left_out, all_sample = summary.left_out_of(0), None
+    if summary.all_samples:
+        all_sample = join(summary.all_samples)
+    moments = replace(moments, n=rows_in - summary.rejects.rows - left_out)  # a batch with no weight has no moments
+    sample = join(summary.samples)
+    return Training(layout, moments, sample, solver, rows_in, summary.rejects, None, left_out, all_sample)
+
+
+def _ordinary_rows(plan: Plan, summary: Summary) -> Ordinary:
+    samples, is_number = by_group(summary.samples), ~plan.layout.is_level
+
+    def of_group(group: int) -> Ordinary:
+        if group not in samples:
+            return Ordinary.every_row(int(is_number.sum()))
+        return find_ordinary(samples[group].rows[:, is_number])
+
+    with blas_threads(1):
+        return Ordinary.of_all([of_group(group) for group in range(len(plan.groups or [0]))])
+
+
 def _first_pass(plan: Plan) -> Summary:
+    _check_width(plan)
     if plan.groups is None:
-        return scan_incrementally(plan, replace(plan.checker, finds_bounds=True), _summarizer(plan))
+        return scan_incrementally(plan, replace(plan.fit_checker, finds_bounds=True), _summarizer(plan))
     _check_size(plan)
-    summary = scan_incrementally(plan, plan.checker, GroupSummarizer.of(plan))
+    summary = scan_incrementally(plan, plan.fit_checker, GroupSummarizer.of(plan))
     if summary.lagged is None:
         return summary
     return replace(summary, lagged=summary.lagged.settled())
+
+
+def _check_width(plan: Plan) -> None:
+    d = len(plan.layout.features)
+    limits = {
+        'missing="em"': plan.layout.estimates_gaps and MAX_EM_FEATURES,
+        "robust": plan.settings.robust and MAX_ROBUST_FEATURES,
+    }
+    for option, most in limits.items():
+        if most and d > most:
+            raise PCAError(f"{option} works with up to {most:,} features, but {plan.dataset.name} has {d:,}.")
 
 
 def _check_size(plan: Plan) -> None:
@@ -112,7 +163,9 @@ def _check_size(plan: Plan) -> None:
 
 def _solver(plan: Plan) -> Solver:
     d = len(plan.layout.features)
-    solver = choose_solver(plan.dataset.rows, d, storable=plan.cache is not None)
+    solver = choose_solver(plan.dataset.rows, d, storable=plan.cache is not None or plan.layout.estimates_gaps)
+    if solver == "gram" and plan.dataset.is_sparse and plan.dataset.rows * d > MAX_SAMPLED_CELLS:
+        solver = choose_solver(sys.maxsize, d, storable=False)  # that one would hold the rows, dense
     if plan.cache and solver != "covariance":
         raise PCAError(
             f"incremental stores a d × d matrix for each file, up to {MAX_MATRIX_SIDE:,} features. This has {d:,}."
@@ -141,7 +194,7 @@ def _unobserved(plan: Plan, summary: Summary) -> list[str]:
     return names
 
 
-def _without_underflow(summary: Summary, moments: Moments) -> tuple[Summary, Moments]:
+def without_underflow(summary: Summary, moments: Moments) -> tuple[Summary, Moments]:
     """Make constant the dimensions of a vector that vary by too little for float32 to square."""
     lost = lost_in_float32(moments)
     if not lost.any():
@@ -164,7 +217,11 @@ def _without_unused_levels(plan: Plan, summary: Summary, moments: Moments) -> tu
         for column, span in zip(layout.columns, layout.spans, strict=True)
         if column.levels is not None
     }
-    summary = replace(summary, samples=[replace(sample, rows=sample.rows[:, used]) for sample in summary.samples])
+
+    def narrowed(samples: list[Sample] | None) -> list[Sample]:
+        return [replace(sample, rows=sample.rows[:, used]) for sample in samples or ()]
+
+    summary = replace(summary, samples=narrowed(summary.samples), all_samples=narrowed(summary.all_samples))
     if summary.lagged is not None:
         summary = replace(summary, lagged=summary.lagged.take(np.flatnonzero(used), len(used)))
     return plan.with_levels(levels), summary, moments.take(np.flatnonzero(used))

@@ -50,7 +50,7 @@ class GroupSummarizer(Cacheable[Checked, Summary]):
             lagged = Lagged.of(series, self.known.longest_steps, self.rates[1])
         if stacks:
             moments = GroupMoments.joined([measure_stack(stack, x, weights) for stack in stacks])
-        return Summary(rows.rejects(), moments, samples, lagged)
+        return Summary(rows.rejects(), moments, samples, lagged, rows.left_out)
 
     def cache_keys(self, plan: Plan) -> Mapping[str, str]:
         def own(name: str) -> list[object]:

@@ -1,14 +1,23 @@
-"""The pass that each round of the iterative solver takes, where no d × d or n × n matrix would fit."""
+"""The product that each round of the iterative solver takes, where no d × d or n × n matrix would fit."""
 
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from pca_tasks.contract.checker import Checked
-from pca_tasks.core import Array
+from pca_tasks.contract.sparse_checker import SparseChecker
+from pca_tasks.core import Array, Sparse
 from pca_tasks.core.scaling import Scaler
+from pca_tasks.core.sparse import ScaledSparse
 from pca_tasks.engine.plan import Plan
 from pca_tasks.engine.scan import Accumulator
+from pca_tasks.executors.cores import blas_threads, granted_cores
+from pca_tasks.fitting.summary import Training
 
 
 @dataclass(frozen=True)
@@ -31,8 +40,44 @@ class _CrossProduct(Accumulator[Checked, Array]):
         return (along @ z).astype(np.float64, copy=False)
 
 
-def times_covariance(plan: Plan, scaler: Scaler, dof: float, block: Array) -> Array:
-    """The block times the covariance of the scaled rows. A constant feature counts as exactly 0."""
-    varies = scaler.spread > 0
-    product = plan.scan(_CrossProduct(scaler, (block * varies).astype(plan.layout.dtype)))
-    return product * (varies / dof)
+class _SparseParts(Accumulator[Checked, list[Sparse]]):
+    label = "Iterating"
+
+    def take(self, rows: Checked) -> list[Sparse]:
+        return [rows.sparse]
+
+
+class TimesCovariance(NamedTuple):
+    multiply: Callable[[Array], Array]  # block ↦ block · zᵀz / dof. A constant feature counts as exactly 0
+    is_in_memory: bool  # so that it takes no pass
+
+
+@contextmanager
+def covariance_operator(plan: Plan, scaler: Scaler, training: Training) -> Iterator[TimesCovariance | None]:
+    """None unless the solver is the iterative one."""
+    varies, dof = scaler.spread > 0, training.moments.dof
+    if training.solver != "iterative":
+        yield None
+    elif isinstance(plan.checker, SparseChecker):
+        here = plan.with_job(plan.job.with_options({"executor": "threads", "dask_address": None}))
+        with _sparse_product(here, scaler) as product:
+            yield TimesCovariance(lambda block: product(block * varies) * (varies / dof), True)
+    else:
+
+        def multiply(block: Array) -> Array:
+            return plan.scan(_CrossProduct(scaler, (block * varies).astype(plan.layout.dtype))) * (varies / dof)
+
+        with plan.job.executor():  # once for all rounds
+            yield TimesCovariance(multiply, False)
+
+
+@contextmanager
+def _sparse_product(plan: Plan, scaler: Scaler) -> Iterator[Callable[[Array], Array]]:
+    """A sparse matrix is in memory already, so each thread keeps a share of its rows."""
+    from scipy.sparse import vstack
+
+    batches = plan.scan(_SparseParts())
+    shares = np.array_split(np.arange(len(batches)), min(plan.settings.workers or granted_cores(), len(batches)))
+    parts = [ScaledSparse.of(vstack([batches[number] for number in share], "csr"), scaler) for share in shares]
+    with ThreadPoolExecutor(len(parts), thread_name_prefix="pca") as pool, blas_threads(1):
+        yield lambda block: reduce(np.add, pool.map(lambda z: z.transposed_times(z.times(block.T)), parts)).T

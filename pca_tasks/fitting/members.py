@@ -37,17 +37,23 @@ def trainings(plan: Plan, summary: Summary, moments: GroupMoments) -> dict[int, 
     assert plan.groups is not None
     samples, windows = by_group(summary.samples), _windows(summary)
     rejects, rows = summary.rejects.of_groups(len(plan.groups)), plan.groups.rows.tolist()
+    all_samples = by_group(summary.all_samples or [])
+
+    def fitted_rows(group: int) -> int:
+        """With those of no weight."""
+        return rows[group] - int(rejects.rows[group]) - summary.left_out_of(group)
+
     return {
         group: Training(
             layout=plan.layout,
-            moments=replace(
-                moments.member(member), n=rows[group] - int(rejects.rows[group])
-            ),  # with those of no weight
+            moments=replace(moments.member(member), n=fitted_rows(group)),
             sample=samples[group],
             solver="covariance",
             rows_in=rows[group],
             rejects=rejects.of(group),
             windows=windows.get(group),
+            left_out=summary.left_out_of(group),
+            all_sample=all_samples.get(group),
         )
         for member, group in enumerate(moments.groups.tolist())
     }

@@ -1,12 +1,20 @@
 """What a fit learns besides its model. It reaches run.json when the training data is written."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal
 
+from pydantic import Field
+
 from pca_tasks.core.drift import Drift
+from pca_tasks.core.expected import LEAST_RIDGE
+from pca_tasks.errors import quoted
 from pca_tasks.features.keys import Key
 from pca_tasks.storage.records import StoredPart
+
+_MOST_SUGGESTED = 5
 
 
 class Change(StoredPart):
@@ -47,11 +55,36 @@ class FitRecord(StoredPart):
     """The k that each cheap rule would have chosen."""
     change: Change | None
     recall: dict[int, float]
-    """Recall@10 of nearest neighbours for a few k, where the features are one vector column."""
+    """Recall@10 of nearest neighbours for a few k, where the features are one vector column or a float32 matrix."""
+    recall_by: Literal["euclidean", "cosine"] = "euclidean"
+    k_for_recall: dict[float, int | None] = Field(default={})
+    """The smallest k that reaches 0.9, and 0.95. Null if no k that was computed does."""
+    rows_left_out: int | None = None
+    """Of a robust fit, as not ordinary. They are scored all the same."""
+    gaps_ridge: float | None = None
+    """With missing="em", the largest ridge that a group needed. Above 1e-10, its likelihood had no maximum in reach."""
+    skewed: dict[str, str] = Field(default={})
+    """Columns that are strongly skewed, each with the transform that would suit it."""
     dominance: Dominance | None = None
     n_components: int | None = None
     variance_kept: float | None = None
     """With groups, their mean. Both are null before format 3."""
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.skewed:
+            some = json.dumps(dict(islice(self.skewed.items(), _MOST_SUGGESTED)), ensure_ascii=False)
+            notes.append(
+                f"Strongly skewed, so that a few rows steer the components: {quoted(self.skewed, _MOST_SUGGESTED)}. "
+                f"Try transforms={some}."
+            )
+        if self.gaps_ridge is not None and self.gaps_ridge > LEAST_RIDGE:
+            notes.append(
+                'With this many gaps, or features this collinear, missing="em" has no maximum likelihood in reach. '
+                f"It was taken with a ridge of {self.gaps_ridge:g} on the correlations."
+            )
+        return notes
 
 
 @dataclass(frozen=True)
@@ -66,4 +99,5 @@ class FitResult:
     angles: Mapping[int, float]  # in degrees, between each group's components and those before
     silent: Sequence[Key]  # groups of the model before that have no row now
     seconds: float
+    left_out: Mapping[int, int]  # of each group, by a robust fit
     held_groups: Mapping[int, str] = field(default_factory=dict)  # that keep their old models, and why

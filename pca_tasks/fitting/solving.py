@@ -1,7 +1,6 @@
 """From a summary and options to a fitted model. Nothing here reads a row or a file."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -12,11 +11,12 @@ from pca_tasks.core import Array, selection, solvers
 from pca_tasks.core.baseline import Baseline
 from pca_tasks.core.basis import Basis, align, varimax, with_standard_signs
 from pca_tasks.core.dynamics import fit_dynamics
+from pca_tasks.core.expected import correlation_of, precisions_of, with_expected
 from pca_tasks.core.fitted import Fitted, Limits
 from pca_tasks.core.held_out import Trial
 from pca_tasks.core.lagged import as_series
 from pca_tasks.core.limits import calibrated_limits, formula_limits
-from pca_tasks.core.recall import MAX_ROWS, recall_at_10
+from pca_tasks.core.recall import NEIGHBOURS, Recall, thinned
 from pca_tasks.core.scaling import Scaler, scaled_covariance
 from pca_tasks.core.solvers import Spectrum
 from pca_tasks.core.stacks import alike
@@ -24,11 +24,12 @@ from pca_tasks.core.surprise import Dynamics
 from pca_tasks.errors import PCAError
 from pca_tasks.executors.threads import Threads
 from pca_tasks.fitting.comparison import change_since
+from pca_tasks.fitting.iteration import TimesCovariance
 from pca_tasks.fitting.result import FitRecord
 from pca_tasks.fitting.summary import FleetTraining, Training
 from pca_tasks.settings import Settings
 
-TimesCovariance = Callable[[Array], Array]  # block ↦ block · zᵀz / dof
+_NAMED_RECALLS = (0.9, 0.95)
 
 
 class Solution(NamedTuple):
@@ -74,8 +75,9 @@ def solve(
         record.choices = selection.cheap_choices(spectrum.values, len(problem.free_spread), n)
     if previous is not None:
         record.change = change_since(previous, fitted)
-    if training.layout.is_one_vector:
-        record.recall = _recall(training.sample.rows, fitted, spectrum)
+    is_embedding = training.layout.is_one_vector or training.layout.float32
+    if (is_embedding or settings.recall) and len(training.sample) > 2 * NEIGHBOURS:
+        _add_recall(record, problem, fitted)
     return Solution(fitted, record)
 
 
@@ -118,8 +120,12 @@ def _decompose(
     if settings.limits == "formula":
         raise PCAError(f'{size}, but limits="formula" needs them all. Use the calibrated limits.')
     assert times_covariance is not None
-    start = solvers.starting_block(scaler.apply(scaler.fill(sample.rows)), k)
-    spectrum = solvers.solve_iteratively(times_covariance, start, k, float(scaler.spread.sum()), precision)
+    total = float(scaler.spread.sum())
+    if times_covariance.is_in_memory:
+        spectrum = solvers.solve_by_vectors(times_covariance.multiply, len(scaler.mean), k, total, precision)
+    else:
+        start = solvers.starting_block(scaler.apply(scaler.fill(sample.rows)), k)
+        spectrum = solvers.solve_iteratively(times_covariance.multiply, start, k, total, precision)
     varies = scaler.spread > 0
     return replace(spectrum, axes=lambda kept: spectrum.axes(kept) * varies)
 
@@ -150,6 +156,8 @@ def _choose_k(problem: _Problem, settings: Settings, inherited: int | None) -> t
         return settings.n_components, "n_components"
     if inherited is not None:
         return min(inherited, rank), "the last fit"
+    if settings.recall is not None:
+        return _k_for_recall(problem, settings.recall, whiten=settings.whiten), f"a recall of {settings.recall:g}"
     if settings.select is None:
         share = settings.variance or selection.DEFAULT_VARIANCE
         return selection.by_variance(values, spectrum.total, share), f"{share * 100:g}% of variance"
@@ -183,6 +191,7 @@ def _complete(problems: Sequence[_Problem], k: int, settings: Settings, threads:
             alpha=settings.alpha,
             baseline=baseline,
             dynamics=_dynamics(training, scaler, settings.alpha),
+            correlation=_correlation(training, scaler),
         )
         for (training, scaler, spectrum, previous), basis, own_limits, baseline in zip(
             problems, bases, limits, baselines, strict=True
@@ -196,11 +205,19 @@ def _calibrate(problem: _Problem, k: int, settings: Settings) -> tuple[Basis, Li
     k, n = min(k, len(spectrum.values)), training.moments.effective_rows
     basis = Basis(spectrum.axes(k), spectrum.values[:k].copy())
     trial = Trial.of(training.sample, scaler, spectrum, basis, n)
+    if (correlation := _correlation(training, scaler)) is not None:
+        trial = replace(trial, filled=with_expected(training.sample.rows, scaler, precisions_of(correlation[None], 0)))
     if settings.limits == "formula":
         limits = formula_limits(spectrum, scaler, k, n, settings.alpha, training.sample.rows.dtype)
     else:
         limits = calibrated_limits(trial, settings.alpha)
     return basis, limits, (trial.seen.t2 > limits.t2) | (trial.seen.spe > limits.spe)
+
+
+def _correlation(training: Training, scaler: Scaler) -> Array | None:
+    if training.ridge is None:
+        return None
+    return correlation_of(training.moments, scaler, training.ridge)
 
 
 def _baselines(trainings: Sequence[Training], flagged: Sequence[Array], threads: Threads) -> list[Baseline]:
@@ -238,11 +255,41 @@ def _dynamics(training: Training, scaler: Scaler, alpha: float) -> Dynamics | No
     return fit_dynamics(moments, scaler.deviation, series, longest_step, alpha)
 
 
-def _recall(rows: Array, fitted: Fitted, spectrum: Spectrum) -> dict[int, float]:
+def _recall_of(problem: _Problem, *, whiten: bool) -> tuple[Recall, Array]:
+    """And the rows that it is of."""
+    training, scaler, spectrum, _ = problem
+    x = scaler.fill(thinned(training.sample.rows))
+    z = scaler.apply(x)
+
+    def scores(k: int) -> Array:
+        axes = spectrum.axes(k)
+        if whiten:
+            axes = axes / np.sqrt(spectrum.values[:k, None])
+        return z @ axes.T.astype(z.dtype)
+
+    return Recall(x, scores, len(spectrum.values)), x
+
+
+def _k_for_recall(problem: _Problem, wanted: float, *, whiten: bool) -> int:
+    if len(problem.training.sample) <= 2 * NEIGHBOURS:
+        raise PCAError(f"recall needs more than {2 * NEIGHBOURS} rows, to tell neighbours from other rows.")
+    recall, _ = _recall_of(problem, whiten=whiten)
+    k = recall.least_k(wanted)
+    if k is None:
+        raise PCAError(
+            f"No number of components reaches recall={wanted:g}; the best found is {recall.best:.3f}. "
+            'Scaling, centring and whitening change the neighbours. Lower recall, or try scale="uncentered".'
+        )
+    return k
+
+
+def _add_recall(record: FitRecord, problem: _Problem, fitted: Fitted) -> None:
     """At the kept k, and at a few others that a user might choose instead."""
-    x = fitted.scaler.fill(rows[:: math.ceil(len(rows) / MAX_ROWS)])
-    sizes = sorted({min(max(round(fitted.k * times), 1), len(spectrum.values)) for times in (0.25, 0.5, 1, 2, 4)})
-    scores = fitted.scaler.apply(x) @ spectrum.axes(sizes[-1]).T.astype(x.dtype)
-    if fitted.whiten:
-        scores /= np.sqrt(spectrum.values[: sizes[-1]])
-    return recall_at_10(x, {k: scores[:, :k] for k in sizes} | {fitted.k: fitted.transform(x.copy())})
+    recall, x = _recall_of(problem, whiten=fitted.whiten)
+    record.k_for_recall = {wanted: recall.least_k(wanted) for wanted in _NAMED_RECALLS}
+    sizes = {min(max(round(fitted.k * times), 1), len(problem.spectrum.values)) for times in (0.25, 0.5, 1, 2, 4)}
+    record.recall = {k: recall.at(k) for k in sorted(sizes.union(filter(None, record.k_for_recall.values())))}
+    if fitted.basis.turn is not None:
+        record.recall[fitted.k] = recall.of(fitted.transform(x.copy()))
+    if recall.by_cosine:
+        record.recall_by = "cosine"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pca_tasks.contract.checker import Checked
 from pca_tasks.core.moments import measure
 from pca_tasks.core.sample import sampling_rate
+from pca_tasks.core.sparse import measure_sparse
 from pca_tasks.engine.cache import Entry
 from pca_tasks.engine.incremental import Cacheable, checking_keys
 from pca_tasks.engine.plan import Plan
@@ -29,8 +30,10 @@ class Summarizer(Cacheable[Checked, Summary]):
 
     def take(self, rows: Checked) -> Summary:
         samples = rows.sample(self.rate)  # first, since measuring overwrites the rows
+        if rows.sparse is not None:
+            return Summary(rows.rejects(), measure_sparse(rows.sparse, diagonal=self.diagonal), samples)
         moments = measure(rows.x, rows.weights, diagonal=self.diagonal, known_bounds=rows.bounds)
-        return Summary(rows.rejects(), moments, samples)
+        return Summary(rows.rejects(), moments, samples, left_out=rows.left_out)
 
     def cache_keys(self, plan: Plan) -> Mapping[str, str]:
         return checking_keys(plan)

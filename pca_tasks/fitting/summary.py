@@ -22,12 +22,20 @@ class Summary:
     moments: Moments | None  # None where no row passed and has weight. With group_by or time, those of each group
     samples: list[Sample]
     lagged: Lagged | None = None  # with time
+    left_out: Array | int = 0  # of a robust fit: for each group, the rows that passed but are not ordinary
+    all_samples: list[Sample] | None = None  # of a robust fit: the sample with those rows too
 
     def __add__(self, later: "Summary") -> "Summary":
         moments, lagged = merge(self.moments, later.moments), None
         if self.lagged is not None and later.lagged is not None:
             lagged = self.lagged + later.lagged
-        return Summary(self.rejects + later.rejects, moments, self.samples + later.samples, lagged)
+        samples, left_out = self.samples + later.samples, self.left_out + later.left_out
+        return Summary(self.rejects + later.rejects, moments, samples, lagged, left_out)
+
+    def left_out_of(self, group: int) -> int:
+        if isinstance(self.left_out, int):
+            return self.left_out
+        return int(self.left_out[group])
 
     def thinned(self, rate: Rate) -> "Summary":
         """With the sample that a lower rate would have drawn."""
@@ -58,6 +66,14 @@ class Training:
     rows_in: int
     rejects: Rejects
     windows: Windows | None = None  # with time
+    left_out: int = 0  # by a robust fit
+    all_sample: Sample | None = None  # with those rows too
+    ridge: float | None = None  # with missing="em": what was added to the correlations, to invert them
+
+    @property
+    def sampled_rows(self) -> Array:
+        """Of all that passed, whether or not the fit is on them."""
+        return (self.all_sample or self.sample).rows
 
     @property
     def rejected_gaps(self) -> Array:

@@ -11,12 +11,13 @@ import pandas as pd
 import pyarrow as pa
 
 from pca_tasks.contract.given import StoredContract
-from pca_tasks.core import Array
+from pca_tasks.core import Array, Sparse
 from pca_tasks.core.fitted import Fitted, score_names
 from pca_tasks.errors import PCAError
 from pca_tasks.features.fleet import Fleet
 from pca_tasks.features.keys import Key
 from pca_tasks.features.layout import Layout
+from pca_tasks.features.verdict import Verdict
 from pca_tasks.fitting.result import FitResult
 from pca_tasks.publish.documents import FORMAT_VERSION
 from pca_tasks.scoring.rows import Rows, Table
@@ -56,7 +57,8 @@ class ModelBase(ABC, Generic[Numbers]):
         """Project rows onto the components.
 
         Args:
-            x: A pandas, Polars or Arrow table, matched by column name; or a 2-D array with the features in order.
+            x: A pandas, Polars or Arrow table, matched by column name; or an array, a sparse matrix or one vector,
+                with the features in order.
 
         Returns:
             The scores, n × k, in columns pc1…pcK.
@@ -68,7 +70,7 @@ class ModelBase(ABC, Generic[Numbers]):
             >>> list(model.transform(wines))
             ['pc1', 'pc2', 'pc3']
         """
-        rows = Rows(x, self.layout)
+        rows = Rows(x, self.layout, may_stay_sparse=True)
         return rows.answer(self._apply(rows, self._scores_of, self.n_components), self._score_labels)
 
     def inverse_transform(self, scores: Table) -> Table:
@@ -99,7 +101,8 @@ class ModelBase(ABC, Generic[Numbers]):
         """Rebuild rows from the kept components: denoised, and with gaps filled from the observed cells.
 
         Args:
-            x: A pandas, Polars or Arrow table, matched by column name; or a 2-D array with the features in order.
+            x: A pandas, Polars or Arrow table, matched by column name; or an array, a sparse matrix or one vector,
+                with the features in order.
 
         Returns:
             Rows in the features' own units, n × d.
@@ -114,7 +117,12 @@ class ModelBase(ABC, Generic[Numbers]):
         layout = self.layout
 
         def rebuild(fitted: Fitted, good: Array) -> Array:
-            rebuilt = fitted.reconstruct(layout.transformed(good.copy(), {}))
+            verdict: Verdict = {}
+            x = layout.transformed(good.copy(), verdict)
+            has_no_result = np.logical_or.reduce([np.zeros(len(x), bool), *verdict.values()])
+            x[has_no_result] = 0
+            rebuilt = fitted.reconstruct(x)
+            rebuilt[has_no_result] = np.nan
             return layout.untransformed(rebuilt, good)
 
         rows = Rows(x, replace(layout, transforms=(), fills_gaps=not layout.needs_whole_rows))
@@ -127,7 +135,8 @@ class ModelBase(ABC, Generic[Numbers]):
         they are taken to follow each other with no break.
 
         Args:
-            x: A pandas, Polars or Arrow table, matched by column name; or a 2-D array with the features in order.
+            x: A pandas, Polars or Arrow table, matched by column name; or an array, a sparse matrix or one vector,
+                with the features in order.
 
         Returns:
             A table of pca_t2, pca_spe, pca_outlier and pca_cause; with time, of pca_surprise and pca_alarm too. For
@@ -160,7 +169,8 @@ class ModelBase(ABC, Generic[Numbers]):
         """Split each row's SPE or T² among the features.
 
         Args:
-            x: A pandas, Polars or Arrow table, matched by column name; or a 2-D array with the features in order.
+            x: A pandas, Polars or Arrow table, matched by column name; or an array, a sparse matrix or one vector,
+                with the features in order.
             statistic: Which of the two.
 
         Returns:
@@ -225,7 +235,9 @@ class ModelBase(ABC, Generic[Numbers]):
     def _feature_labels(self) -> pd.Index:
         return pd.Index(self.features)
 
-    def _scores_of(self, fitted: Fitted, x: Array) -> Array:
+    def _scores_of(self, fitted: Fitted, x: Array | Sparse) -> Array:
+        if not isinstance(x, np.ndarray):
+            return fitted.transform_sparse(x)
         if self.layout.fills_gaps:
-            x = fitted.scaler.fill(x)
+            x = fitted.filled(x)
         return fitted.transform(x)

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from functools import partial
 from statistics import fmean
 
 from pca_tasks.core.fitted import Fitted
@@ -16,8 +15,9 @@ from pca_tasks.features.fleet import Fleet, models_by_group, silent_groups
 from pca_tasks.features.layout import Layout
 from pca_tasks.fitting.comparison import SampledRows, change_since, drift_since
 from pca_tasks.fitting.dominance import find_dominance
-from pca_tasks.fitting.iteration import times_covariance
+from pca_tasks.fitting.iteration import covariance_operator
 from pca_tasks.fitting.result import FitResult
+from pca_tasks.fitting.skew import skewed_columns
 from pca_tasks.fitting.solving import solve, solve_each
 from pca_tasks.fitting.summary import FleetTraining
 from pca_tasks.model import Model, ModelSet
@@ -56,9 +56,7 @@ def fit_pca(data: Data, scaling: Scaling, job: Job) -> Model | ModelSet:
                 threads=Threads(settings.workers or granted_cores()),
             )
         else:
-            if training.solver == "iterative":
-                passes.enter_context(job.executor())  # once for all rounds
-            times = partial(times_covariance, plan, scaler, training.moments.dof)
+            times = passes.enter_context(covariance_operator(plan, scaler, training))
             fitted, record = solve(
                 training, scaler, settings, previous=previous.get(0), inherited_k=inherited_k, times_covariance=times
             )
@@ -70,13 +68,18 @@ def fit_pca(data: Data, scaling: Scaling, job: Job) -> Model | ModelSet:
             group: change_since(previous[group], models[group]).subspace_angle for group in compared if plan.layout.keys
         }
 
+    record.skewed = skewed_columns(plan, trainings)
+    record.gaps_ridge = max((own.ridge for own in trainings.values() if own.ridge is not None), default=None)
+    if plan.settings.robust:
+        record.rows_left_out = sum(own.left_out for own in trainings.values())
     record.n_components = max(model.k for model in models.values())
     record.variance_kept = fmean(model.variance_ratio.sum() for model in models.values())
     silent = []
     if isinstance(followed, Fleet) and plan.groups is not None:
         silent = silent_groups(followed, plan.groups)
     options = settings.of_steps("standardize", "fit_pca")
-    result = FitResult(plan.job.id, options, record, drifts, wild_rows, angles, silent, time.perf_counter() - started)
+    left_out, seconds = {group: own.left_out for group, own in trainings.items()}, time.perf_counter() - started
+    result = FitResult(plan.job.id, options, record, drifts, wild_rows, angles, silent, seconds, left_out)
     wild_rows_chose_k = 2 * len(wild_rows) > len(models) and inherited_k is None
     return _as_public(models, plan, result, passes_on_k=not settings.has_rule_for_k and not wild_rows_chose_k)
 
@@ -107,7 +110,7 @@ def _what_to_follow(job: Job, layout: Layout) -> tuple[Fitted | Fleet | None, in
     def is_related(model: Model | ModelSet) -> bool:
         """It shares a feature, and its keys could be these. All groups can follow one model that is given."""
         has_these_groups = len(model.layout.keys) == len(layout.keys) or (model is followed and model is not latest)
-        return has_these_groups and not set(layout.features).isdisjoint(model.features)
+        return has_these_groups and layout.shares_features_with(model.layout)
 
     previous, k = None, None
     if followed and is_related(followed):

@@ -10,7 +10,7 @@ from pca_tasks.model import Model, ModelSet
 from pca_tasks.options import RunOptions, ScoreOptions
 from pca_tasks.pipeline.order import PLAIN, fit_and_publish, fit_only, score_and_publish
 from pca_tasks.pipeline.results import Run
-from pca_tasks.report.story import dominance_in_words
+from pca_tasks.report.story import fit_in_words
 from pca_tasks.settings import Settings, check_scoring_options
 from pca_tasks.storage.location import Place
 
@@ -20,7 +20,7 @@ def fit(
 ) -> Model | ModelSet:
     """Fit a model in one streaming pass, and publish nothing.
 
-    If a few wild rows dominate the fit, a warning that names them is logged.
+    What a run would note is logged as a warning: wild rows, skewed columns, or the rows that robust left out.
 
     Args:
         source: A file, folder, glob, URL or lakehouse table, or a list of them; a database; a pandas, Polars or
@@ -47,8 +47,9 @@ def fit(
     with job.executor():
         data, model = fit_only(PLAIN, source, job)
     tidy_cache(data.plan)
-    if model.fit_result and (dominance := model.fit_result.record.dominance):
-        logging.getLogger("pca_tasks").warning("%s", dominance_in_words(dominance))
+    assert model.fit_result is not None
+    for note in fit_in_words(model.fit_result.record):
+        logging.getLogger("pca_tasks").warning("%s", note)
     return model
 
 

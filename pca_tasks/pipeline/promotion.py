@@ -59,7 +59,7 @@ def decide(scores: Scores, output: Output, promotion: str) -> Decision:
 
 
 def _is_comparable(old: Layout, new: Layout) -> bool:
-    return len(old.keys) == len(new.keys) and not set(old.features).isdisjoint(new.features)
+    return len(old.keys) == len(new.keys) and old.shares_features_with(new)
 
 
 def _baselines(
@@ -120,7 +120,7 @@ def _beside(old: Fitted, old_layout: Layout, models: ModelSet) -> Fitted | None:
 
     def shared(fitted: Fitted, layout: Layout) -> tuple[object, ...]:
         time = layout.time and layout.time.is_number
-        return fitted.scaler.method, fitted.alpha, fitted.whiten, layout.transforms, time
+        return fitted.scaler.method, fitted.alpha, fitted.whiten, layout.transform_options, layout.estimates_gaps, time
 
     layout, new = models.layout, next(iter(models.fitted.members.values()))
     if shared(old, old_layout) != shared(new, layout) or (layout.needs_whole_rows and old.features != new.features):

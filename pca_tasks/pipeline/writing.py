@@ -72,7 +72,7 @@ def _rows_to_plot(scores: Scores, outcome: Outcome) -> Array | None:
         return None
     if outcome.samples:
         return join(outcome.samples).rows
-    return next((training.sample.rows for training in scores.trainings.values()), None)
+    return next((training.sampled_rows for training in scores.trainings.values()), None)
 
 
 def _drift_error(record: RunFile) -> DriftDetected:

@@ -41,6 +41,7 @@ class _Group:
     alarm_cause: str | None = None  # of its worst serious episode
     held: str | None = None
     wild_rows: int = 0
+    rows_left_out: int = 0
     angle: float | None = None
 
     @property
@@ -89,9 +90,10 @@ def group_table(
     judged.sort(key=lambda item: item[0].badness(item[1]))
     groups, statuses, whys = zip(*judged, strict=True)
     layout = projection.plan.layout
-    columns = _counts(groups, has_time=layout.time is not None) | _drift(
-        groups, is_compared=bool(drifts) or fit is None
-    )
+    columns = _counts(groups, has_time=layout.time is not None)
+    if fit is not None and fit.record.rows_left_out is not None:
+        columns["rows_left_out"] = pa.array([group.rows_left_out for group in groups], pa.int64())
+    columns |= _drift(groups, is_compared=bool(drifts) or fit is None)
     columns |= {"status": pa.array(statuses), "why": pa.array(whys)} | _models(
         groups, is_refit=bool(fit and fit.angles)
     )
@@ -141,7 +143,7 @@ def _groups(
         return groups + [_Group(key) for key in silent_groups(fleet, known)]
     for number, group in enumerate(groups):
         group.wild_rows, group.angle = fit.wild_rows.get(number, 0), fit.angles.get(number)
-        group.held = fit.held_groups.get(number)
+        group.held, group.rows_left_out = fit.held_groups.get(number), fit.left_out.get(number, 0)
     return groups + [_Group(key) for key in fit.silent]
 
 

@@ -23,6 +23,7 @@ from pca_tasks.core.series import LAGS
 from pca_tasks.core.surprise import Dynamics
 from pca_tasks.features.layout import Analysed, Layout, TimeColumn
 from pca_tasks.features.transforms import transforms_of
+from pca_tasks.settings import Function
 from pca_tasks.sources import MAX_COLUMNS
 from pca_tasks.storage.records import StoredPart
 
@@ -188,7 +189,7 @@ class ModelFile(_Placed):
 
     model_config = ConfigDict(title="model.json", extra="allow")  # a transform is stored under its option's name
 
-    format_version: Annotated[Literal[1, 2, 3], At("format_version")]
+    format_version: Annotated[Literal[1, 2, 3, 4], At("format_version")]
     id: Annotated[str, At("fitted.id")]
     """A digest of the numbers that decide scores and flags."""
     features: Annotated[list[str], At("fitted.features")] = Field(min_length=1)
@@ -221,13 +222,18 @@ class ModelFile(_Placed):
     gaps_as_means: Annotated[bool, At("fitted.gaps_as_means")]
     """T² and SPE take the training mean for a gap, as in format 1. Otherwise they come from the observed cells."""
     dynamics: Annotated[StoredDynamics | None, At("fitted.dynamics", StoredDynamics.values_of)] = None
+    correlation: Annotated[Matrix | None, At("fitted.correlation")] = None
+    """d × d, with its ridge. With missing="em", a gap takes its expected value under this, mean and deviation."""
     time: Annotated[StoredTime | None, At("layout.time", vars)] = None
     """The column that orders the rows."""
     columns: Annotated[list[StoredColumn], At("layout.columns", _stored_columns)]
     """The columns that give the features, in order."""
+    transforms: Annotated[Function | dict[str, Function] | None, At("layout.cell_functions")] = None
+    """The function that is first taken of each cell: of all numbers, or of these columns."""
     normalize: Annotated[bool, At("layout.normalizes")]
     fills_gaps: Annotated[bool, At("layout.fills_gaps")]
     drops_gaps: Annotated[bool, At("layout.drops_gaps")] = False
+    estimates_gaps: Annotated[bool, At("layout.estimates_gaps")] = False
     na_values: Annotated[list[str | float], At("layout.na_values", _stored_na_values)] = Field([])
     """More words and numbers that mean missing."""
     float32: Annotated[bool, At("layout.float32")]
@@ -274,7 +280,9 @@ class ModelFile(_Placed):
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
         d, k = len(self.features), len(self.components)
-        by_feature = [self.center, self.scale, self.mean, self.deviation, self.spread, *self.components]
+        by_feature: list[Sized] = [self.center, self.scale, self.mean, self.deviation, self.spread, *self.components]
+        if self.correlation is not None or self.estimates_gaps:
+            by_feature += [self.correlation or [], *(self.correlation or ())]
         by_component: list[Sized] = [self.eigenvalues]
         if self.turn is not None:
             by_component += [self.turn, *self.turn]

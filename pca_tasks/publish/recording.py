@@ -75,6 +75,7 @@ def record_of(
         drifts: Mapping[int, Drift] = drifts_in(projection, outcome)
     else:
         record.fit, drifts = fit.record, fit.drifts
+        record.notes += fit.record.notes
     if drifts:
         drift = Drift.worst_of(drifts.values())
         record.drift, record.drift_size, record.moved = drift.found, drift.size, drift.moves

@@ -89,7 +89,7 @@ class RunFile(StoredPart):
 
     model_config = ConfigDict(title="run.json")
 
-    format_version: Literal[1, 2, 3]
+    format_version: Literal[1, 2, 3, 4]
     run_id: str
     date: str
     source: str

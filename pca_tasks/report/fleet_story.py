@@ -43,6 +43,7 @@ def _headline(groups: GroupsRecord, record: RunFile, fleet: Fleet) -> str:
         models = f"{count(groups.models, 'model')} of {count(fleet.k, 'component')}"
         rows = f"{count(record.rows_in, 'row')} ({rejected})"
         answer = f"Fitted {models}, keeping {_kept(groups)} of the variance, from {rows}."
+        answer += story.left_out_in_words(record.fit)
     else:
         scored = f"{count(record.rows_scored, 'row')} with {count(groups.models, 'model')}"
         answer = f"Scored {scored}: {record.rows_flagged:,} flagged, {rejected}."

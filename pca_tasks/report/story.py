@@ -100,7 +100,7 @@ def rejected_in_words(record: RunFile) -> str:
 def headline(record: RunFile, fitted: Fitted) -> str:
     rejected = rejected_in_words(record)
     if record.fit:
-        answer = f"{_kept(fitted)}, from {count(record.rows_in, 'row')} ({rejected})."
+        answer = f"{_kept(fitted)}, from {count(record.rows_in, 'row')} ({rejected}).{left_out_in_words(record.fit)}"
     else:
         flagged = f"{record.rows_flagged:,} flagged"
         model = f"{count(fitted.k, 'component')} ({fitted.variance_ratio.sum():.1%} of variance)"
@@ -115,6 +115,23 @@ def headline(record: RunFile, fitted: Fitted) -> str:
     return f"{answer} No drift."
 
 
+def left_out_in_words(fit: FitRecord | None) -> str:
+    """For a headline, with a space in front; or nothing."""
+    if fit is None or fit.rows_left_out is None:
+        return ""
+    return f" The robust fit left out {count(fit.rows_left_out, 'row')}."
+
+
+def fit_in_words(fit: FitRecord) -> list[str]:
+    """What its caller should know, for a fit that is not published."""
+    sentences = list(fit.notes)
+    if fit.rows_left_out:
+        sentences.insert(0, left_out_in_words(fit).strip())
+    if fit.dominance:
+        sentences.insert(0, dominance_in_words(fit.dominance))
+    return sentences
+
+
 def dominance_in_words(dominance: Dominance) -> str:
     shown = [f"row {row.row:,} of {label(row.file.rpartition('/')[2], 40)}" for row in dominance.worst_rows[:3]]
     if dominance.rows > len(shown):
@@ -124,7 +141,7 @@ def dominance_in_words(dominance: Dominance) -> str:
     verb = "dominates" if dominance.rows == 1 else "dominate"
     return (
         f"{count(dominance.rows, 'row')} {verb} this fit, with wild cells in {names(dominance.features, 3)}: "
-        f"{', '.join(shown)}{more} (from 0). Set na_values or skip_lines, or give a contract."
+        f"{', '.join(shown)}{more} (from 0). Set na_values, skip_lines or robust, or give a contract."
     )
 
 
@@ -307,6 +324,13 @@ def _recall(fit: FitRecord | None, fitted: Fitted) -> Section | None:
         return None
     rows = [[k, recall, "kept" if k == fitted.k else ""] for k, recall in fit.recall.items()]
     lead = "Of each row's ten nearest neighbours in a sample, the share that are still its nearest after reduction."
+    if fit.recall_by == "cosine":
+        lead += " Neighbours go by cosine, since the rows have unit length."
+    for wanted, k in fit.k_for_recall.items():
+        if k is None:
+            lead += f" No k that was computed reaches {wanted:.0%}."
+        else:
+            lead += f" {wanted:.0%} takes {count(k, 'component')}."
     return Section("Recall@10", lead, [Table("recall", ["components", "recall", " "], [",", ".1%", ""], rows)])
 
 

@@ -47,7 +47,10 @@ class Projection:
     @cached_property
     def models(self) -> dict[int, Fitted]:
         """For each group of the source that has one. Without keys, all rows are group 0."""
-        return models_by_group(self.fitted, self.plan.groups)
+        models = models_by_group(self.fitted, self.plan.groups)
+        if self.plan.layout.estimates_gaps:
+            return models
+        return {group: model.with_means_for_gaps() for group, model in models.items()}
 
     @cached_property
     def scorer(self) -> Scorer:

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pca_tasks.contract.checker import Checker, Passing
+from pca_tasks.contract.sparse_checker import can_stay_sparse, check_sparse
 from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
 from pca_tasks.executors.cores import granted_cores
@@ -18,27 +19,34 @@ from pca_tasks.features.layout import Analysed, Layout
 from pca_tasks.features.roles import match_columns
 from pca_tasks.sources.columns import Column, match_names
 from pca_tasks.sources.splits import Batch, Origin
-from pca_tasks.sources.tables import Frame, as_frame, as_matrix, is_instance, is_table
+from pca_tasks.sources.tables import Frame, as_frame, as_matrix, as_sparse, is_instance, is_sparse, is_table
 from pca_tasks.sources.units import Reading
 
 Table: TypeAlias = Any  # of pandas, Polars, Arrow or NumPy. Polars may not be installed, and Arrow has no types
 
 _FEW_ROWS = 10_000  # above this, a frame is converted a batch at a time
+_SPARSE_ROWS = 16_384
 
 
 class Rows:
     """Checks the rows as a pass would, a batch at a time."""
 
-    def __init__(self, x: Table, layout: Layout) -> None:
+    def __init__(self, x: Table, layout: Layout, *, may_stay_sparse: bool = False) -> None:
+        self._one_row = _as_one_row(x, layout)
+        if self._one_row is not None:
+            x, self._one_row = self._one_row, x
         self._given = x
         self._frame: Frame | None = None
         self.index = None
         if isinstance(x, pd.DataFrame):
             self.index = x.index
         self._matrix = _plain_matrix(x, layout)
+        self._stays_sparse = False
         if self._matrix is not None:
-            self._n = len(self._matrix)
-            float32 = layout.float32 and self._matrix.dtype == np.float32
+            self._n = self._matrix.shape[0]
+            float32 = layout.float32 and self._matrix.dtype in (np.float32, np.float16)
+            if may_stay_sparse and is_sparse(self._matrix):
+                self._stays_sparse = can_stay_sparse(layout, has_gaps=bool(np.isnan(self._matrix.data.sum())))
         else:
             layout, float32 = self._open_table(x, layout)
         if float32 != layout.float32:
@@ -90,14 +98,19 @@ class Rows:
         layout = self._checker.layout
         result = np.empty((self._n, width), dtype or layout.dtype)
         step = Reading((), len(layout.features)).batch_rows
+        if self._stays_sparse:
+            step = _SPARSE_ROWS
 
         def work(start: int) -> None:
             checked, part = self._check(start, step), result[start : start + step]
+            x = checked.x
+            if checked.sparse is not None:
+                x = checked.sparse
             if checked.good is None:
-                part[:] = function(checked.x)
+                part[:] = function(x)
             else:
                 part[~checked.good] = np.nan
-                part[checked.good] = function(checked.x)
+                part[checked.good] = function(x)
 
         starts = range(0, self._n, step)
         if len(starts) == 1:
@@ -107,6 +120,10 @@ class Rows:
         return result
 
     def answer(self, values: Array, labels: pd.Index) -> Table:
+        if isinstance(self._one_row, pd.Series):
+            return pd.Series(values[0], labels.view(), name=self._one_row.name)
+        if self._one_row is not None:
+            return values[0]
         if self.index is not None:
             return pd.DataFrame(values, self.index, labels.view(), copy=False)
         if self._frame is None:
@@ -138,7 +155,12 @@ class Rows:
 
     def _check(self, start: int, rows: int) -> Passing:
         if self._matrix is not None:
-            x = self._matrix[start : start + rows].astype(self._checker.layout.dtype, copy=False)
+            x = self._matrix[start : start + rows]
+            if self._stays_sparse:
+                return check_sparse(x, self._checker.layout)
+            if not isinstance(x, np.ndarray):
+                x = x.toarray()
+            x = x.astype(self._checker.layout.dtype, copy=False)
             x.flags.writeable = x.base is None  # never write into the caller's memory
             return self._checker.check_matrix(x)
         assert self._frame is not None
@@ -146,10 +168,23 @@ class Rows:
         return self._checker(Batch.of(data, Origin("the table"), start))
 
 
-def _plain_matrix(x: Table, layout: Layout) -> Array | None:
-    """The features as one array, where no column needs decoding. One row then costs microseconds."""
-    if isinstance(x, np.ndarray | list | tuple):
-        matrix = as_matrix(x)
+def _as_one_row(x: Table, layout: Layout) -> Table | None:
+    """As a table or an array of one row, if it is a single vector."""
+    if isinstance(x, pd.Series) and match_names(layout.names, map(str, x.index)):
+        return pd.DataFrame([x.tolist()], columns=x.index)
+    if isinstance(x, pd.Series) and x.dtype.kind in "fiu":
+        return x.to_numpy()[None]
+    if isinstance(x, np.ndarray) and x.ndim == 1 and x.dtype != object:
+        return x[None]
+    if isinstance(x, list | tuple) and x and (x[0] is None or np.isscalar(x[0])):
+        return [x]
+    return None
+
+
+def _plain_matrix(x: Table, layout: Layout) -> Any:
+    """The features as one array, where no column needs decoding; or None. One row then costs microseconds."""
+    if isinstance(x, np.ndarray | list | tuple) or is_sparse(x):
+        matrix = as_sparse(x) if is_sparse(x) else as_matrix(x)
         if matrix.shape[1] != len(layout.features):
             raise PCAError(f"The array has {matrix.shape[1]:,} columns, but the model needs {len(layout.features):,}.")
         return matrix

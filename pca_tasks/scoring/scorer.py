@@ -73,7 +73,10 @@ class PlainScorer(Scorer):
     fitted: Fitted
 
     def _score(self, rows: Checked) -> Outcome:
-        found = self.fitted.diagnose(rows.x, has_gaps=rows.has_gaps, overwrite=True)
+        if rows.sparse is not None:
+            found = self.fitted.diagnose_sparse(rows.sparse)
+        else:
+            found = self.fitted.diagnose(rows.x, has_gaps=rows.has_gaps, overwrite=True)
         causes = np.bincount(found.cause[found.outlier], minlength=len(self.features))
         return Outcome(causes=causes, scores=[self._batch(rows, found, self.schema)])
 

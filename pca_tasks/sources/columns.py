@@ -12,6 +12,9 @@ from pydantic_core import from_json
 from pca_tasks.errors import PCAError, quoted, suggestion
 from pca_tasks.sources import MAX_COLUMNS
 from pca_tasks.sources.numbers import Tally, is_number, is_text
+from pca_tasks.sources.vectors import is_spark_vector
+
+SINGLE = (pa.float32(), pa.float16())
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Column:
     untyped: bool = False
     absent_from: str | None = None  # an input that lacks it
     is_null_somewhere: bool = False  # as in the files of a table that are older than the column
+    element_in_text: pa.DataType | None = None  # if its text is lists of numbers
+    is_cut_short: bool = False  # its text is such lists, with ... for their middle
     label: str | None = None  # "pandas index" or "partition key"
 
     @property
@@ -63,16 +68,31 @@ class Column:
 
     @property
     def is_vector(self) -> bool:
-        return bool(self.types) and all(is_list(kind) and is_number(kind.value_type) for kind in self.types)
+        return bool(self.types) and all(self._element_of(kind) is not None for kind in self.types)
+
+    @property
+    def is_whole_vector(self) -> bool:
+        """Whether it holds lists of whole numbers."""
+        return self.is_vector and all(pa.types.is_integer(self._element_of(kind)) for kind in self.types)
 
     @property
     def is_float32(self) -> bool:
         """Whether it holds vectors of no more than single precision."""
-        return self.is_vector and all(kind.value_type in (pa.float32(), pa.float16()) for kind in self.types)
+        return self.is_vector and all(self._element_of(kind) in SINGLE for kind in self.types)
 
     @property
     def is_empty(self) -> bool:
         return not self.types or (self.untyped and self.has_text and not any(self.tally))
+
+    def _element_of(self, kind: pa.DataType) -> pa.DataType | None:
+        """The type of a vector's numbers. None if it is no vector."""
+        if is_list(kind) and is_number(kind.value_type):
+            return kind.value_type
+        if is_spark_vector(kind):
+            return pa.float64()
+        if is_text(kind):
+            return self.element_in_text
+        return None
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -20,6 +20,7 @@ from pca_tasks.sources.numbers import HEAD_ROWS, Mark, Notation, Tally, is_numbe
 from pca_tasks.sources.opening import Opener
 from pca_tasks.sources.source import Source
 from pca_tasks.sources.splits import Batch, Filtering, Origin, Piece, RowFilter
+from pca_tasks.sources.vectors import is_cut_short, lists_in_text
 from pca_tasks.storage.files import File
 
 
@@ -35,7 +36,9 @@ class Dataset:
         self.inputs = [item for item in self.all_inputs if item.rows]
         if not self.inputs:
             raise self._no_rows()
-        self.inputs_read = {item.name for item in self.all_inputs if item.splits is not None}  # beyond a fingerprint
+        self.inputs_read = {
+            item.name for item in self.all_inputs if item.splits is not None and not _is_mapped(item)
+        }  # beyond a fingerprint
         self.notes = [*self.source.notes, *_notes_on(self.all_inputs)]
 
         self.columns, spellings = unify([item.surveys for item in self.inputs])
@@ -48,6 +51,7 @@ class Dataset:
         self._parquet_marks: dict[str, Mark] = {}
         self._label_columns()
         self._tally_parquet_text(settings)
+        self._find_lists_in_text()
         check_names(list(self.columns), self.name)
 
     @classmethod
@@ -69,6 +73,15 @@ class Dataset:
         return count(len(self.all_inputs), "file")
 
     @property
+    def is_matrix(self) -> bool:
+        """Whether its rows come as arrays, with no columns of their own."""
+        return all(item.matrix is not None for item in self.inputs)
+
+    @property
+    def is_sparse(self) -> bool:
+        return all(item.matrix == "sparse" for item in self.inputs)
+
+    @property
     def files(self) -> list[File]:
         """Every data file of the source, in the window or not."""
         return [
@@ -86,6 +99,10 @@ class Dataset:
         self.rows_filtered = all_rows - self.rows
         if not self.rows:
             raise PCAError(f"where keeps none of the {count(all_rows, 'row')} of {self.name}.")
+
+    def follow(self, rows: int) -> None:
+        """Sample as though so many rows of each input had come before."""
+        self._origins = {name: replace(origin, follows=rows) for name, origin in self._origins.items()}
 
     def pieces(self, inputs: Sequence[Input], as_text: Collection[str] = ()) -> list[Piece]:
         """The rows of these inputs that are part of the run. Columns in `as_text` come as they were written."""
@@ -214,6 +231,16 @@ class Dataset:
             column.tally, marks[column.name] = column.tally.plus(tally), tally.mark
         self._parquet_marks = marks
 
+    def _find_lists_in_text(self) -> None:
+        for column in (column for column in self.columns.values() if column.tally.lists and not column.label):
+            heads = (self.head([column.name], item).column(column.name) for item in reversed(self.inputs))
+            text = next((cells for cells in heads if is_text(cells.type) and cells.null_count < len(cells)), None)
+            if text is None:  # it is excluded
+                continue
+            if (lists := lists_in_text(text)) is not None:
+                column.element_in_text = lists.type.value_type
+            column.is_cut_short = is_cut_short(text)
+
     def _tally_whole(self, item: Input, name: str) -> Tally:
         cache_key = f"tally {name}"
         if (notation := self._opener.notation) != Notation():
@@ -225,6 +252,10 @@ class Dataset:
         if self.cache:
             self.cache.remember(item, cache_key, tally)
         return tally
+
+
+def _is_mapped(item: Input) -> bool:
+    return item.file is not None and item.file.format == "npy"
 
 
 def _notes_on(inputs: Sequence[Input]) -> list[str]:

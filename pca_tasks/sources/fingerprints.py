@@ -5,9 +5,10 @@ import zlib
 import numpy as np
 import pyarrow as pa
 
+from pca_tasks.core import Sparse
 from pca_tasks.executors.cores import granted_cores
 from pca_tasks.executors.threads import Threads
-from pca_tasks.sources.tables import Frame, as_frame
+from pca_tasks.sources.tables import Frame, as_frame, is_sparse
 
 _LANES = 1_021  # sums of every 1,021st cell cost no more than one sum, and also show cells that changed places
 _SLICE_ROWS = 1 << 16
@@ -18,6 +19,9 @@ def fingerprint_of(held: object, names: list[str]) -> str:
     """Of an array, or of the named columns of a DataFrame."""
     if isinstance(held, np.ndarray):
         return f"{_of_numbers(held):08x}"
+    if is_sparse(held):
+        sparse: Sparse = held
+        return "-".join(f"{_of_numbers(part):08x}" for part in (sparse.data, sparse.indices, sparse.indptr))
     if isinstance(held, Frame):
         frame = held
     else:

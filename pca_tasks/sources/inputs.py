@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,9 @@ class Input:
     is_scores: bool = False  # written by an earlier run
     row_numbers: RowNumbers = field(default_factory=RowNumbers)  # its pandas index, if no column holds that
     held: object = None  # an array or a DataFrame, which its owner can still change
+    matrix: Literal["dense", "sparse"] | None = None  # if its rows come as an array
+    stored_cells: int = 0  # of a sparse matrix
+    has_gaps: bool = False  # likewise
     withheld: frozenset[str] = frozenset()  # excluded columns whose cells were not kept
     passed_over: Counter[str] = field(default_factory=Counter)  # what in it holds no data, by kind
     remarks: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """Numbers written as text, and the evidence on whether a column of text holds numbers at all."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -14,8 +15,10 @@ from pca_tasks.sources.missing import NO_MORE, MissingValues
 Mark = Literal[".", ",", "?"] | None
 
 HEAD_ROWS = 1_000
+_FIRST_CELLS = 32
 # A number in any notation, for Python's re and for Arrow's.
 LIKE_A_NUMBER = "[+\\-−]? *(\\d+([.,' ’\u00a0\u202f]\\d{3})*([.,]\\d*)?|[.,]\\d+)([eE][+-]?\\d+)?"
+_LIKE_A_LIST = re.compile(r"\s*(array\(|tensor\()?[\[{]\s*(np\.\w+\()?[-+]?[\d.]")
 _SIGN = r"[+\-−]?\s*"
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _MAY_BE_A_NUMBER = r"(?i)^[^a-z\d]*\d[\d.,]*($|[^\d.,:/\-]|-$)|^[+-]?inf"  # as words, dates and times do not
@@ -52,6 +55,7 @@ class Tally(NamedTuple):
     by_dot: int = 0  # numbers that were read with a dot as the decimal mark
     by_comma: int = 0
     markers: int = 0  # missing cells such as ".", which most readers take for words; only of typed text
+    lists: int = 0  # words among the first few that start as a list of numbers does
 
     def plus(self, other: "Tally") -> "Tally":
         return Tally(*(a + b for a, b in zip(self, other, strict=True)))
@@ -155,6 +159,11 @@ def parse_numbers(text: pa.Array, mark: Mark = None, missing: MissingValues = NO
         text = text.cast(pa.large_string())
     if not missing.words and (plain := _parse_plain(text, mark)) is not None:
         return plain
+    first = text[:_FIRST_CELLS].drop_null().to_pylist()
+    lists = sum(bool(_LIKE_A_LIST.match(cell)) for cell in first)
+    if 2 * lists > max(len(first), 1) or lists == len(text) == 1:  # long cells, which are spared the patterns below
+        words = Tally(words=len(text) - text.null_count, lists=lists)
+        return Parsed(pa.nulls(len(text), pa.int64()), text.is_valid(), words)
     text = pc.utf8_trim_whitespace(text)
     text = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing.among_numbers)), None, text)
     if (plain := _parse_plain(text, mark)) is not None:

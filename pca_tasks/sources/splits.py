@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 import pyarrow as pa
 
-from pca_tasks.core import Array
+from pca_tasks.core import Array, Sparse
 from pca_tasks.errors import PCAError
 from pca_tasks.sources.columns import without_views
 from pca_tasks.sources.numbers import Mark
@@ -65,6 +65,16 @@ def _as_one_batch(rows: pa.Table | pa.RecordBatch) -> pa.RecordBatch:
     return pa.concat_batches(batches)
 
 
+def sparse_view(values: Array, columns: Array, ends: Array, width: int) -> Sparse:
+    """Rows on these very arrays. SciPy's constructor copies one that is a small part of another."""
+    from scipy.sparse import csr_array
+
+    rows = csr_array((len(ends) - 1, width))
+    rows.data, rows.indices, rows.indptr = values, columns, ends.astype(columns.dtype)
+    rows.has_canonical_format = True
+    return rows
+
+
 def only_rows(data: pa.RecordBatch, is_kept: Array) -> pa.RecordBatch:
     """The rows of a mask."""
     rows = np.flatnonzero(is_kept)
@@ -109,6 +119,7 @@ class Origin:
     spelling: Mapping[str, str] = field(default_factory=dict)  # the source's names → this input's
     marks: Mapping[str, Mark] = field(default_factory=dict)  # for numbers that are still text
     skipped: SkippedRows | None = field(default=None, compare=False)
+    follows: int = 0  # rows of the same source that came in earlier calls
 
     def spelt(self, names: Iterable[str]) -> list[str]:
         """The source's names as this input spells them."""
@@ -124,7 +135,7 @@ class Origin:
     @property
     def salt(self) -> int:
         """Varies the sampled rows from file to file, and stays put when the source is moved."""
-        return zlib.crc32(repr((self.name.rpartition("/")[2], dict(self.partition))).encode())
+        return zlib.crc32(repr((self.name.rpartition("/")[2], dict(self.partition))).encode()) + self.follows
 
 
 class RowFilter(Protocol):
@@ -243,15 +254,34 @@ class Batch:
         """The name of the input of each of these rows."""
         return self._by_piece([piece.origin.name for piece in self.pieces], rows)
 
-    def unpacked(self, names: Sequence[str]) -> Array | None:
-        """These columns as a matrix, if the source is an array."""
-        if self.data.num_columns != 1 or self.data.schema[0].name != PACKED:
+    @property
+    def _is_packed(self) -> bool:
+        return self.data.num_columns == 1 and self.data.schema[0].name == PACKED
+
+    def sparse(self) -> Sparse | None:
+        """Its rows, if the source is a sparse matrix."""
+        if not self._is_packed or not pa.types.is_large_list(self.data.schema[0].type):
             return None
-        matrix = self.data.column(0).flatten().to_numpy().reshape(len(self), -1)
-        positions = [int(name[1:]) for name in names]
-        if positions == list(range(matrix.shape[1])):
+        rows = self.data.column(0)
+        columns, values = (part.to_numpy() for part in rows.flatten().flatten())
+        ends = rows.offsets.to_numpy()
+        return sparse_view(values, columns, ends - ends[0], int(self.data.schema[0].metadata[b"columns"]))
+
+    def unpacked(self, names: Sequence[str]) -> Array | None:
+        """These columns as a dense matrix, if the source is an array and has them."""
+        if not self._is_packed or not self.origin.partition.keys().isdisjoint(names):
+            return None
+        matrix = self.sparse()
+        if matrix is None:
+            matrix = self.data.column(0).flatten().to_numpy().reshape(len(self), -1)
+        positions = [int(name[1:]) if name[1:].isdecimal() else matrix.shape[1] for name in names]
+        if max(positions) >= matrix.shape[1]:  # other files have it
+            return None
+        if positions != list(range(matrix.shape[1])):
+            matrix = matrix[:, positions]
+        if isinstance(matrix, np.ndarray):
             return matrix
-        return matrix[:, positions]
+        return matrix.toarray()
 
     def column(self, name: str) -> pa.Array:
         """The column as the input has it; a partition key's value; or nulls where the input lacks it."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from pca_tasks.core import Sparse
 from pca_tasks.errors import PCAError
 from pca_tasks.sources.columns import check_names
 from pca_tasks.sources.numbers import Notation, Tally, is_text
@@ -126,6 +127,28 @@ def as_matrix(source: Any) -> np.ndarray:
     if array.ndim != 2 or array.dtype.kind not in "fiu":
         raise PCAError(f"An array must be 2-D, rows × features, of real numbers. This is {array.ndim}-D {array.dtype}.")
     return array
+
+
+def is_sparse(source: object) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(source)
+
+
+def as_sparse(source: Any) -> Sparse:
+    """By rows, in float64, with each cell stored once. It shares what memory it can, and leaves the source as it is."""
+    from scipy.sparse import csr_array
+
+    if source.ndim != 2 or source.dtype.kind not in "fiub":
+        raise PCAError(f"A sparse matrix must be 2-D, of real numbers. This is {source.ndim}-D {source.dtype}.")
+    try:
+        if source.format in ("csr", "csc"):  # SciPy trusts their indices, and a file may have any
+            type(source)((source.data, source.indices, source.indptr), shape=source.shape).check_format()
+    except ValueError:
+        raise PCAError("The sparse matrix is damaged: its indices do not fit its shape.") from None
+    matrix = csr_array(source, dtype=np.float64)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
 
 
 def array_of_cells(cells: Collection[object]) -> pa.Array:

@@ -16,8 +16,8 @@ FORMATS = {
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "ipc"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook"),
 }
-# Beside other data these are notes and manifests; alone in a folder they are the data.
-DOUBTFUL_FORMATS = {".txt": "csv", ".dat": "csv", ".json": "jsonl"}
+# Beside other data these are notes, manifests and by-products; alone in a folder they are the data.
+DOUBTFUL_FORMATS = {".txt": "csv", ".dat": "csv", ".json": "jsonl", ".npy": "npy", ".npz": "npz"}
 
 _ARCHIVES = (".zip", ".xz", ".7z", ".tar", ".rar", ".tgz")
 _UNSUPPORTED = {
@@ -26,7 +26,6 @@ _UNSUPPORTED = {
     **dict.fromkeys((".sas7bdat", ".xpt"), "a SAS file"),
     **dict.fromkeys((".rds", ".rda", ".rdata"), "an R data file"),
     **dict.fromkeys((".h5", ".hdf5", ".h5ad"), "an HDF5 file"),
-    **dict.fromkeys((".npy", ".npz"), "a NumPy file"),
     **dict.fromkeys((".pkl", ".pickle"), "a pickle"),
     ".mat": "a MATLAB file",
     ".nc": "a NetCDF file",

@@ -90,7 +90,7 @@ class _Listing:
         else:
             raise NotFound(f"The source {place} does not exist.")
         if not files:
-            problem = f"Found no Parquet, CSV, JSON Lines, Arrow or Excel files at {place}."
+            problem = f"Found no Parquet, CSV, JSON Lines, Arrow, Excel or NumPy files at {place}."
             raise PCAError(" ".join([problem, *self.notes()]))
         return sorted(files, key=lambda file: natural_order(file.location.path))
 
@@ -130,6 +130,7 @@ class _Listing:
         if not data:
             others = [f for f in files if not _ABOUT_THE_DATA.fullmatch(f.location.name)]
             data = [f for f in others if f.suffix in DOUBTFUL_FORMATS or not f.suffix]
+            data = [f for f in data if f.suffix in (".npy", ".npz")] or data  # beside which text is their ids
         kept = {file.location.path for file in data}
         for file in files:
             if file.location.path not in kept:

@@ -99,6 +99,22 @@ def test_sql_on_a_boolean(dialect, options, request):
     close(query(dialect, x, model.to_sql("my table", dialect), request).iloc[:, 6:], model.transform(x), 1e-9)
 
 
+@pytest.mark.parametrize("dialect", ["duckdb", "sqlite", "postgres"])
+@pytest.mark.parametrize("options", [{}, {"missing": "mean"}, {"normalize": True}])
+def test_transforms_and_their_domains(dialect, options, request):
+    x = np.exp(frame() / 3)
+    model = fit(x, transforms={"x0": "log", "x1": "log1p", "x2": "sqrt", "x3": "asinh"}, n_components=2, **options)
+    x.loc[0, "x0"], x.loc[1, "x1"], x.loc[2, "x2"], x.loc[3, "x2"], x.loc[4:5, "x0"], x.loc[6, "x3"] = (
+        0,
+        -1,
+        -1,
+        0,
+        np.nan,
+        -5,
+    )
+    close(query(dialect, x, model.to_sql("my table", dialect), request)[["pc1", "pc2"]], model.transform(x), 1e-9)
+
+
 @pytest.mark.parametrize("dialect", ["duckdb", "postgres"])
 def test_sql_on_a_vector_column(dialect, request):
     model = fit(vectors(matrix()), normalize=True)

@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 from pydantic import JsonValue
 
-from pca_tasks.core import Array
+from pca_tasks.core import Array, Sparse
 from pca_tasks.features.verdict import Verdict
+
+if TYPE_CHECKING:
+    from pca_tasks.features.layout import Analysed
 
 _LONGEST_CHAIN = 16
 
@@ -59,6 +62,19 @@ class Transform(ABC):
 
     option: str  # the one that turns it on, and its key in model.json
     value: JsonValue  # of that option
+
+    def over(self, columns: Sequence["Analysed"]) -> Self:
+        """For these columns. It is called again when they are renamed or get their levels, in the same order."""
+        return self
+
+    @property
+    def keeps_zeros(self) -> bool:
+        """Whether it has `apply_sparse`."""
+        return False
+
+    def apply_sparse(self, x: Sparse, verdict: Verdict) -> Sparse:
+        """The same as `apply`, into a new matrix."""
+        raise NotImplementedError
 
     @abstractmethod
     def apply(self, x: Array, verdict: Verdict) -> Array:

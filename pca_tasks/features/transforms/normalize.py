@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pca_tasks.core import Array
+from pca_tasks.core import Array, Sparse
+from pca_tasks.core.sparse import with_cells
 from pca_tasks.features.transforms.forms import OnnxGraph, SqlRow, Transform, sql_chain
 from pca_tasks.features.verdict import Failure, Verdict, add_failure
 
@@ -18,6 +19,15 @@ class Normalize(Transform):
         if x.flags.writeable:
             return np.divide(x, length[:, None], out=x)
         return x / length[:, None]
+
+    @property
+    def keeps_zeros(self) -> bool:
+        return True
+
+    def apply_sparse(self, x: Sparse, verdict: Verdict) -> Sparse:
+        length = np.sqrt(with_cells(x, np.square(x.data)) @ np.ones(x.shape[1]))
+        add_failure(verdict, _NO_LENGTH, (length == 0) | np.isinf(length))
+        return with_cells(x, x.data / np.repeat(length, np.diff(x.indptr)))
 
     def undo(self, x: Array, original: Array | None) -> Array:
         if original is None:  # scores do not hold the length

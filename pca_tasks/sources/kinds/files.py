@@ -12,6 +12,7 @@ from pca_tasks.executors.progress import Progress
 from pca_tasks.sources import parquet
 from pca_tasks.sources.columns import Survey
 from pca_tasks.sources.inputs import Input
+from pca_tasks.sources.matrices import fill_from_file
 from pca_tasks.sources.opening import ChunkWork, Opener
 from pca_tasks.sources.parsing import file_chunks
 from pca_tasks.sources.source import Source
@@ -27,7 +28,7 @@ _LOCAL_FILES_AT_ONCE = 32
 
 
 class Files(Source):
-    """Parquet is known by its footer. Any other format is parsed once, into the spool."""
+    """Parquet is known by its footer, and .npy by its header. Any other format is parsed once, into the spool."""
 
     has_files = True
 
@@ -97,17 +98,20 @@ class Files(Source):
         else:
             groups = (inputs[at : at + _LOCAL_FILES_AT_ONCE] for at in range(0, len(inputs), _LOCAL_FILES_AT_ONCE))
             list(opener.threads.map(lambda group: list(map(self._open, group)), groups))
-        unparsed = [item for item in inputs if item.splits == [] and not item.is_parquet]
+        unparsed = [item for item in inputs if item.splits == [] and not item.is_parquet and not item.matrix]
         self._parse(unparsed, lambda _: frozenset())
         if opener.cache:
             for item in inputs:
-                if item.splits is not None:
+                if item.splits is not None and not item.matrix:
                     item.remember(opener.cache, self._cache_key)
         return inputs
 
     def _open(self, item: Input) -> None:
         file, cache, spool = item.file, self._opener.cache, self._opener.spool
         assert file is not None
+        if file.format in ("npy", "npz"):
+            fill_from_file(item, file)
+            return
         footer, table = b"", None
         if item.is_parquet:
             if file.stat.size <= parquet.SMALL_FILE_BYTES and spool.has_room and not cache:

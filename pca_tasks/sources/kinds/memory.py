@@ -6,28 +6,28 @@ import pyarrow as pa
 from pca_tasks.sources.columns import Survey
 from pca_tasks.sources.fingerprints import fingerprint_of
 from pca_tasks.sources.inputs import Input
+from pca_tasks.sources.matrices import fill_from_matrix
 from pca_tasks.sources.opening import Opener
 from pca_tasks.sources.source import Source
-from pca_tasks.sources.tables import MatrixSplit, as_frame, as_matrix, is_instance, is_table
+from pca_tasks.sources.tables import as_frame, as_matrix, as_sparse, is_instance, is_sparse, is_table
 
 _SPLIT_CELLS = 4_000_000
 
 
 class ArrayInMemory(Source):
-    """A 2-D array, or a list of rows. Its columns are named x0, x1, …"""
+    """A 2-D array, a SciPy sparse matrix, or a list of rows. Its columns are named x0, x1, …"""
 
     @staticmethod
     def accepts(given: object) -> bool:
-        return isinstance(given, np.ndarray | list | tuple)
+        return isinstance(given, np.ndarray | list | tuple) or is_sparse(given)
 
     def __init__(self, given: object, opener: Opener) -> None:
-        matrix = as_matrix(given)
-        rows, columns = matrix.shape
-        kind = pa.from_numpy_dtype(matrix.dtype)
+        if is_sparse(given):
+            matrix = as_sparse(given)
+        else:
+            matrix = as_matrix(given)
         item = Input("<array>", fingerprint=fingerprint_of(matrix, []), held=matrix)
-        item.add_survey(Survey(item.name, rows, pa.schema([(f"x{j}", kind) for j in range(columns)])))
-        step = max(_SPLIT_CELLS // max(columns, 1), 256)
-        item.splits = [MatrixSplit(matrix[start : start + step]) for start in range(0, rows, step)]
+        fill_from_matrix(item, matrix)
         self.inputs = [item]
 
 

@@ -1,0 +1,67 @@
+"""What the missing cells of Gaussian rows are expected to be, given the observed ones."""
+
+import numpy as np
+
+from pca_tasks.core import Array
+from pca_tasks.core.gaps import Gaps
+from pca_tasks.core.moments import Moments
+from pca_tasks.core.scaling import Scaler
+from pca_tasks.core.stacks import times
+
+LEAST_RIDGE = 1e-10  # on a correlation matrix, so that features which are exactly collinear leave it an inverse
+
+
+def precisions_of(correlations: Array, ridge: Array | float = LEAST_RIDGE) -> Array:
+    """The inverses of a stack of matrices, S × d × d, each with its ridge."""
+    return np.linalg.inv(correlations + np.multiply.outer(ridge, np.eye(correlations.shape[-1])))
+
+
+def fill_expected(u: Array, gaps: Gaps, precisions: Array, weights: Array | None = None) -> Array:
+    """Put the expected values in the gaps of centred rows, which are a stack's.
+
+    Returns what stays unknown: for each member, the sum of its gaps' covariances, d × d, by `weights`. Without, 0.
+    """
+    members, d = precisions.shape[:2]
+    u[gaps] = 0
+    pulls, values = times(u, precisions)[gaps], np.empty(len(gaps.rows))
+    flat, unknown = precisions.reshape(-1), np.zeros(precisions.size)
+    for rows, places in gaps.by_count(int(np.bincount(gaps.rows).max())):
+        columns, starts = gaps.columns[places], rows // (len(u) // members) * d * d
+        cells = (starts[:, None] + columns * d)[:, :, None] + columns[:, None, :]
+        covariances = _inverses(flat[cells])
+        values[places] = -np.einsum("ngh,nh->ng", covariances, pulls[places])
+        if weights is not None:
+            covariances *= weights[rows, None, None]
+            np.add.at(unknown, cells.ravel(), covariances.ravel())
+    u[gaps] = values
+    return unknown.reshape(precisions.shape)
+
+
+def with_expected(x: Array, scaler: Scaler, precision: Array) -> Array:
+    """The same for rows in their own units, under one model. The precision is that of its correlations."""
+    gaps = Gaps.of(x)
+    if gaps is None:
+        return x
+    u = (x - scaler.mean) / np.where(scaler.constant, np.inf, scaler.deviation)
+    fill_expected(u, gaps, precision)
+    x = x.copy(order="K")
+    x[gaps] = scaler.mean[gaps.columns] + u[gaps] * scaler.deviation[gaps.columns]
+    return x
+
+
+def correlation_of(moments: Moments, scaler: Scaler, ridge: float) -> Array:
+    """With the ridge on its diagonal. A constant feature is unrelated to all others."""
+    factor = 1 / np.where(scaler.constant, np.inf, scaler.deviation)
+    correlation = moments.cross * np.outer(factor / moments.dof, factor)
+    np.fill_diagonal(correlation, 1 + ridge)
+    return correlation
+
+
+def _inverses(matrices: Array) -> Array:
+    """Most rows have one gap or two, for which a call of LAPACK costs ten times the arithmetic."""
+    if matrices.shape[1] == 1:
+        return 1 / matrices
+    if matrices.shape[1] == 2:
+        determinants = matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] * matrices[:, 1, 0]
+        return matrices[:, ::-1, ::-1] * np.array([[1, -1], [-1, 1]]) / determinants[:, None, None]
+    return np.linalg.inv(matrices)

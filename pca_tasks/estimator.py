@@ -1,0 +1,240 @@
+"""PCA as a scikit-learn transformer that really fits."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pca_tasks.core import Array
+from pca_tasks.core.fitted import score_names
+from pca_tasks.engine.job import Job
+from pca_tasks.errors import PCAError, import_extra
+from pca_tasks.model import Model, ModelSet
+from pca_tasks.pipeline.order import PLAIN, fit_only
+from pca_tasks.pipeline.partial import SoFar, add_rows, so_far_in
+from pca_tasks.scoring.rows import Table
+from pca_tasks.settings import Settings
+from pca_tasks.sources.tables import is_table
+
+import_extra("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, TransformerMixin  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+
+
+class BadValue(PCAError, ValueError):
+    """scikit-learn and its users expect a ValueError."""
+
+
+class PCA(TransformerMixin, BaseEstimator):
+    """A scikit-learn transformer, for pipelines, cross-validation and searches.
+
+    It takes arrays, sparse matrices and tables. `fit` also takes any other source, such as a path or an iterator of
+    tables. Unlike scikit-learn's own, it z-scores by default, and keeps 95% of the variance.
+
+    Args:
+        n_components: This and all others are options of `Settings`. Unless `missing` is set, a gap is an error.
+
+    Attributes:
+        model_: The `Model`, with its limits, `diagnose`, `save` and exports. With group_by it is a `ModelSet`, and
+            of the attributes below only the counts and names are set.
+        components_: k × d, in scaled units.
+        explained_variance_: k.
+        explained_variance_ratio_: k.
+        singular_values_: k, of the scaled rows.
+        noise_variance_: The mean of the eigenvalues that were not kept.
+        mean_: d.
+        scale_: d.
+        n_components_: k.
+        n_samples_: The rows that it was fitted on; also as `n_samples_seen_`.
+        n_features_in_: The columns of the table or array.
+        feature_names_in_: Their names, for a table.
+
+    Raises:
+        PCAError: An option is not valid, or the rows have no PCA. It is a ValueError too.
+
+    Example:
+        >>> import pandas as pd
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> from sklearn.model_selection import cross_val_score
+        >>> from sklearn.pipeline import make_pipeline
+        >>> wines = pd.read_csv("wine.csv")
+        >>> pipeline = make_pipeline(PCA(n_components=3), LogisticRegression())
+        >>> bool(cross_val_score(pipeline, wines.drop(columns="cultivar"), wines.cultivar).mean() > 0.9)
+        True
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        variance: float | None = None,
+        select: str | None = None,
+        recall: float | None = None,
+        scale: str = "auto",
+        whiten: bool = False,
+        rotation: str | None = None,
+        transforms: str | Mapping[str, str] | None = None,
+        normalize: bool = False,
+        missing: str | None = None,
+        na_values: str | float | Iterable[str | float] | None = None,
+        robust: bool = False,
+        features: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] | None = None,
+        categorical: str | Iterable[str] | None = None,
+        weights: str | None = None,
+        group_by: str | Iterable[str] | None = None,
+        time: str | None = None,
+        contract: object = None,
+        max_rejected: float = 0.01,
+        alpha: float = 0.01,
+        limits: str = "calibrated",
+        workers: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.variance = variance
+        self.select = select
+        self.recall = recall
+        self.scale = scale
+        self.whiten = whiten
+        self.rotation = rotation
+        self.transforms = transforms
+        self.normalize = normalize
+        self.missing = missing
+        self.na_values = na_values
+        self.robust = robust
+        self.features = features
+        self.exclude = exclude
+        self.categorical = categorical
+        self.weights = weights
+        self.group_by = group_by
+        self.time = time
+        self.contract = contract
+        self.max_rejected = max_rejected
+        self.alpha = alpha
+        self.limits = limits
+        self.workers = workers
+
+    def fit(self, X: Table, y: object = None) -> Self:
+        """Fit on these rows alone. `y` is not used."""
+        with _as_value_errors():
+            data, model = fit_only(PLAIN, self._checked(X, is_first=True, least_rows=2), self._job())
+        self._so_far: SoFar | None = so_far_in(data)
+        self._is_in_parts = False
+        self._take(model)
+        return self
+
+    def partial_fit(self, X: Table, y: object = None) -> Self:
+        """Add these rows to all before them. The result is that of one `fit` on them all, in flat memory."""
+        before = getattr(self, "_so_far", None)
+        with _as_value_errors():
+            if before is None and self.__sklearn_is_fitted__():
+                raise PCAError("This fit kept too little to go on from. Give partial_fit all rows, or fit again.")
+            self._so_far, model = add_rows(before, self._checked(X, is_first=before is None), self._job())
+        self._is_in_parts = True
+        if model is not None:
+            self._take(model)
+        return self
+
+    def transform(self, X: Table) -> Array:
+        """The scores, n × k. A row that cannot be scored is an error, unless `missing` rejects or drops such rows."""
+        check_is_fitted(self)
+        with _as_value_errors():
+            scores = np.asarray(self.model_.transform(self._checked(X, is_first=False)))
+            if self.missing not in ("reject", "drop") and np.isnan(scores[:, 0]).any():
+                raise PCAError(
+                    f"Row {np.isnan(scores[:, 0]).argmax():,} cannot be scored: it has NaN, infinity or a word, lies "
+                    'outside a transform, or is of an unseen group. Set missing="mean" for gaps, or "drop" to get NaN.'
+                )
+        return scores
+
+    def inverse_transform(self, X: Table) -> Array:
+        """Rows in their own units, n × d, as far as the kept components hold them."""
+        check_is_fitted(self)
+        with _as_value_errors():
+            return np.asarray(self.model_.inverse_transform(X))
+
+    def get_feature_names_out(self, input_features: Iterable[str] | None = None) -> Array:
+        """pc1…pcK."""
+        check_is_fitted(self)
+        if input_features is not None:
+            given = list(input_features)
+            if given != list(getattr(self, "feature_names_in_", given)):
+                raise BadValue("input_features is not equal to feature_names_in_.")
+            if len(given) != self.n_features_in_:
+                raise BadValue(f"input_features should have length equal to the {self.n_features_in_} features.")
+        return np.array(score_names(self.n_components_), object)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The summary holds sampled rows, so it is pickled only for a fit that is known to go on."""
+        state = dict(super().__getstate__())
+        if "_so_far" in state and not self._is_in_parts:
+            state["_so_far"] = None
+        return state
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self._takes_gaps
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _takes_gaps(self) -> bool:
+        return self.missing not in (None, "error")
+
+    def _job(self) -> Job:
+        return Job.resolve(Settings.of(self.get_params(deep=False) | {"missing": self.missing or "error"}))
+
+    def _checked(self, X: Table, *, is_first: bool, least_rows: int = 1) -> Table:
+        """Arrays as scikit-learn checks them. A table keeps its types, which decide the roles of its columns."""
+        if isinstance(X, str | os.PathLike | Iterator):
+            for name in ("n_features_in_", "feature_names_in_"):
+                self.__dict__.pop(name, None)
+            return X
+        if not is_first and not hasattr(self, "n_features_in_"):  # it was fitted on files
+            return X
+        was_named = not is_first and hasattr(self, "feature_names_in_")
+        if _has_names(X) and (is_first or was_named):
+            return validate_data(self, X, reset=is_first, skip_check_array=True)
+        finite = {True: "allow-nan", False: True}[self._takes_gaps]
+        rules = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": finite}
+        X = validate_data(self, X, reset=is_first, ensure_min_samples=least_rows, **rules)
+        if was_named and isinstance(X, np.ndarray):
+            return pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
+        return X
+
+    def _take(self, model: Model | ModelSet) -> None:
+        self.model_ = model
+        self.n_components_ = model.n_components
+        self.n_samples_ = self.n_samples_seen_ = model.n_rows
+        if isinstance(model, ModelSet):
+            return
+        self.components_ = model.components
+        self.explained_variance_ = model.explained_variance
+        self.explained_variance_ratio_ = model.explained_variance_ratio
+        self.singular_values_ = np.sqrt(model.explained_variance * (model.n_rows - 1))
+        self.mean_, self.scale_ = model.fitted.scaler.mean, model.scale
+        dropped = min(len(model.features), model.n_rows) - model.n_components
+        left = max(model.fitted.total_variance - model.fitted.basis.eigenvalues.sum(), 0)
+        self.noise_variance_ = left / dropped if dropped else 0.0
+
+
+def _has_names(X: Table) -> bool:
+    if isinstance(X, pd.DataFrame):
+        return any(isinstance(name, str) for name in X.columns)
+    return is_table(X)
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except PCAError as error:
+        raise BadValue(str(error)) from None
