@@ -8,8 +8,7 @@ from benchmarks.peers import pandera_schema
 from pca_tasks import fit, run, score
 
 LIBRARIES = {
-    "sparse": ["scipy.sparse.linalg"],
-    "tf-idf": ["scipy.sparse.linalg"],
+    **{form: ["scipy.sparse.linalg"] for form in ("sparse", "sparse-factors", "tf-idf")},
     "delta": ["deltalake"],
     "iceberg": ["pca_tasks.storage.lakehouse.iceberg", "pyiceberg.io.pyarrow"],
     "duckdb": ["duckdb", "sqlalchemy"],

@@ -24,7 +24,8 @@ class Data:
     columns: int
     files: int
     factors: int = 20
-    form: str = "parquet"  # or csv, vector, npy, sparse, tf-idf, daily, one-group, or one of TABLES
+    # or csv, vector, npy, sparse, sparse-factors, tf-idf, daily, one-group, or one of TABLES
+    form: str = "parquet"
     gaps: float = 0
     groups: int = 0  # machines, whose rows are interleaved and have a time
 
@@ -45,6 +46,7 @@ class Workload:
 
 
 TALL = Data(2_000_000, 100, 8)
+SPARSE = Data(100_000, 2_000, 1, form="sparse")
 CENTRED = {"scale": "center"}
 FLEET = Data(4_000_000, 30, 8, 5, groups=1_000)
 WORKLOADS = {
@@ -69,7 +71,8 @@ WORKLOADS = {
     "robust": Workload(TALL, 10, (), options={"robust": True}),
     "transforms": Workload(TALL, 10, (), options={"transforms": "asinh"}),
     "npy": Workload(Data(400_000, 768, 4, 100, "npy"), 64, ("tuned",)),
-    "sparse": Workload(Data(100_000, 2_000, 1, form="sparse"), 50, ("ARPACK", "covariance_eigh"), options=CENTRED),
+    "sparse": Workload(replace(SPARSE, factors=0), 50, ("ARPACK", "covariance_eigh"), options=CENTRED),
+    "sparse-factors": Workload(replace(SPARSE, form="sparse-factors"), 50, ("ARPACK",), options=CENTRED),
     "tf-idf": Workload(Data(200_000, 50_000, 1, 100, "tf-idf"), 50, ("ARPACK",), options=CENTRED),
     "fleet": Workload(FLEET, 5, ("pandas groupby", "Polars loop"), options={"group_by": "machine"}),
     "fleet-time": Workload(FLEET, 5, ("without time",), options={"group_by": "machine", "time": "time"}),
@@ -87,8 +90,8 @@ def make(data: Data, root: Path) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     partial.mkdir(parents=True)
     rng = np.random.default_rng(0)
-    if data.form in ("sparse", "tf-idf"):
-        make_rows = sparse_rows if data.form == "sparse" else tf_idf
+    if data.form in ("sparse", "sparse-factors", "tf-idf"):
+        make_rows = tf_idf if data.form == "tf-idf" else sparse_rows
         scipy.sparse.save_npz(partial / "part.npz", make_rows(data, rng), compressed=False)
         return partial.rename(folder)
     dtype = np.float32 if data.form in ("vector", "npy") else np.float64

@@ -67,7 +67,7 @@ class ValidateOptions(ProjectOptions, total=False):
     time: str | None
     """The column that orders the rows, within each group. It adds pca_surprise, pca_alarm and episodes."""
     transforms: Literal["log", "log1p", "sqrt", "asinh"] | dict[str, Literal["log", "log1p", "sqrt", "asinh"]] | None
-    """A function of each cell, taken first: one for all features, or a mapping from names or globs, as in a*=log,b=sqrt."""
+    """A function of each cell: one for all features, or a mapping from names or globs, as in a*=log,b=sqrt."""
     normalize: bool
     """Scale each row to unit length first."""
     robust: bool

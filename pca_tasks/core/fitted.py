@@ -18,8 +18,6 @@ from pca_tasks.core.scaling import Scaler
 from pca_tasks.core.sparse import ScaledSparse, dense_parts
 from pca_tasks.core.surprise import Dynamics
 
-_SLIVER = 1e-4  # of a squared length. A residual below it has lost digits to subtraction
-
 
 class Limits(NamedTuple):
     t2: float
@@ -159,16 +157,12 @@ class Fitted:
 
     @np.errstate(over="ignore", invalid="ignore")
     def diagnose_sparse(self, x: Sparse) -> Diagnosis:
-        """The same for sparse rows with no gaps. Only those that it flags, or barely misses, are made dense."""
-        z, eigenvalues = ScaledSparse.of(x, self.scaler), self.basis.eigenvalues
-        t, lengths = z.times(self.basis.axes.T), z.squared_lengths()
-        squares = np.square(t)
-        t2, spe = squares @ (1 / eigenvalues), lengths - squares.sum(axis=1)
+        """The same for sparse rows with no gaps. Only those that it flags, or all but holds, are made dense."""
+        t, t2, spe = ScaledSparse.of(x, self.scaler).distances(self.basis.axes, self.basis.eigenvalues)
         if self.judge.finish is not None:
             t = t @ self.judge.finish[0]
         found = Diagnosis(t, t2, spe, np.zeros(len(t), bool), np.full(len(t), -1, np.int32))
-        is_sliver = spe <= _SLIVER * (lengths + z.offset @ z.offset)
-        rows = np.flatnonzero(is_sliver | ~((t2 <= self.limits.t2) & (spe <= self.limits.spe)))
+        rows = np.flatnonzero(~((t2 <= self.limits.t2) & (spe <= self.limits.spe)))
         for part in dense_parts(x[rows]):
             own, rows = rows[: len(part)], rows[len(part) :]
             for of_all, values in zip(found, self.diagnose(part, has_gaps=False, overwrite=True), strict=True):

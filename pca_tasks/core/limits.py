@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from pca_tasks.core import Array
+from pca_tasks.core.distances import Distances
 from pca_tasks.core.fitted import Limits
 from pca_tasks.core.held_out import HeldOut, Trial
 from pca_tasks.core.modes import medians, modes_along
@@ -54,6 +56,13 @@ def calibrated_limits(trial: Trial, alpha: float) -> Limits:
         most = max(_MODE_ROOM * spe_limit, _MODE_DEVIATIONS**2 * _usual_variance(trial))
         spe_limit = max(spe_limit, _needed_by(modes, spe, alpha, most))
     return Limits(max(t2_limit, 1e-12), max(spe_limit, floor))
+
+
+def limits_from_more_rows(trial: Trial, seen: Distances, alpha: float) -> Limits:
+    """Where the sample is too short to show a tail, from the distances of more training rows."""
+    t2, spe = replace(trial, seen=seen._replace(spe=np.nan_to_num(seen.spe))).by_leaving_one_out()
+    floor = _rounding_floor(trial.spectrum, trial.scaler, trial.sample.rows.dtype)
+    return Limits(max(_limit(t2, None, alpha, 0), 1e-12), max(_limit(spe, None, alpha, 0), floor))
 
 
 def _held_out(trial: Trial, floor: float) -> tuple[HeldOut, Array]:

@@ -8,17 +8,38 @@ from typing import Self
 import numpy as np
 
 from pca_tasks.core import Array, Sparse
+from pca_tasks.core.distances import Distances
 from pca_tasks.core.moments import Moments, measure, merge
 from pca_tasks.core.scaling import Scaler
 
 _DENSE_CELLS = 4_000_000
-_SPARSE_PRODUCT_SHARE = 0.02  # of the cells. With more, BLAS on zeros and all is quicker
+# The quickest way to the cross-products goes by the share of cells that are stored: sparse times sparse, then sparse
+# times dense, then BLAS on zeros and all.
+_VERY_SPARSE, _SPARSE = 0.025, 0.12
+_PANEL_ROWS, _PANEL_COLUMNS = 1_024, 128  # which fit in the cache
+_SLIVER = 1e-4
 _FAR_FROM_ZERO = 3  # deviations of a mean. Such a column has hardly a zero, and subtracting it late would lose digits
+
+
+def sparse_view(values: Array, columns: Array, ends: Array, width: int) -> Sparse:
+    """Rows on these very arrays. SciPy's constructor copies one that is a small part of another."""
+    from scipy.sparse import csr_array
+
+    rows = csr_array((len(ends) - 1, width))
+    rows.data, rows.indices, rows.indptr = values, columns, ends.astype(columns.dtype)
+    rows.has_canonical_format = True
+    return rows
+
+
+def rows_of(x: Sparse, start: int, rows: int) -> Sparse:
+    """A view, where SciPy's own slice is a copy."""
+    ends = x.indptr[start : start + rows + 1]
+    return sparse_view(x.data[ends[0] : ends[-1]], x.indices[ends[0] : ends[-1]], ends - ends[0], x.shape[1])
 
 
 def with_cells(x: Sparse, cells: Array) -> Sparse:
     """Other values in the same places."""
-    return type(x)((cells, x.indices, x.indptr), shape=x.shape)
+    return sparse_view(cells, x.indices, x.indptr, x.shape[1])
 
 
 def rows_of_cells(x: Sparse, is_chosen: Array) -> Iterator[tuple[int, Array]]:
@@ -39,7 +60,7 @@ def measure_sparse(x: Sparse, *, diagonal: bool) -> Moments | None:
     n, d = x.shape
     if not n:
         return None
-    if not diagonal and x.nnz > _SPARSE_PRODUCT_SHARE * n * d:
+    if not diagonal and x.nnz > _SPARSE * n * d:
         return reduce(merge, map(measure, dense_parts(x)))
     columns = x.indices.astype(np.intp)
     zeros = n - np.bincount(columns, minlength=d)
@@ -53,8 +74,26 @@ def measure_sparse(x: Sparse, *, diagonal: bool) -> Moments | None:
     if not diagonal:
         if (n * shift**2 > _FAR_FROM_ZERO**2 * cross).any():
             return reduce(merge, map(measure, dense_parts(x)))
-        cross = (x.T @ x).toarray() - np.outer(n * shift, shift)
+        cross = _cross_products(x)
+        cross -= np.outer(n * shift, shift)
     return Moments(n, float(n), float(n), shift, offset, low, high, cross)
+
+
+def _cross_products(x: Sparse) -> Array:
+    """xᵀx. One triangle is computed, a panel of columns at a time."""
+    n, d = x.shape
+    if x.nnz <= _VERY_SPARSE * n * d:
+        return (x.T @ x).toarray()
+    starts = range(0, d, _PANEL_COLUMNS)
+    panels = [np.zeros((min(start + _PANEL_COLUMNS, d), min(_PANEL_COLUMNS, d - start))) for start in starts]
+    for first in range(0, n, _PANEL_ROWS):
+        columns = rows_of(x, first, _PANEL_ROWS).T.tocsr()
+        for start, panel in zip(starts, panels, strict=True):
+            panel += rows_of(columns, 0, len(panel)) @ rows_of(columns, start, _PANEL_COLUMNS).T.toarray(order="C")
+    cross = np.empty((d, d))
+    for start, panel in zip(starts, panels, strict=True):
+        cross[: len(panel), start : len(panel)], cross[start : len(panel), : len(panel)] = panel, panel.T
+    return cross
 
 
 @dataclass(frozen=True)
@@ -92,12 +131,16 @@ class ScaledSparse:
         product[self.dense_columns] = self.dense.T @ matrix
         return product
 
-    def squared_lengths(self) -> Array:
-        x = self.cells
-        scaled = x.data * self.factor[x.indices]
-        scaled *= scaled - 2 * self.offset[x.indices]
-        of_stored = with_cells(x, scaled) @ np.ones(x.shape[1])
-        return of_stored + self.offset @ self.offset + np.einsum("ij,ij->i", self.dense, self.dense)
+    def distances(self, axes: Array, eigenvalues: Array) -> Distances:
+        """SPE is NaN where it is such a sliver of the row that subtraction has lost its digits."""
+        x, t = self.cells, self.times(axes.T)
+        scaled = x.data * self.factor.take(x.indices)
+        scaled *= scaled - (2 * self.offset).take(x.indices)
+        of_zeros, squares = self.offset @ self.offset, np.square(t)
+        lengths = with_cells(x, scaled) @ np.ones(x.shape[1]) + of_zeros + np.square(self.dense).sum(axis=1)
+        spe = lengths - squares.sum(axis=1)
+        spe[spe <= _SLIVER * (lengths + of_zeros)] = np.nan
+        return Distances(t, squares @ (1 / eigenvalues), spe)
 
     @cached_property
     def _transposed(self) -> Sparse:

@@ -61,6 +61,10 @@ class Job:
         }
         return replace(self, **loaded)
 
+    def in_this_process(self) -> Self:
+        """For work whose result is needed here, whatever the executor."""
+        return self.with_options({"executor": "threads", "dask_address": None})
+
     def for_scoring(self) -> Self:
         """Less the options that a model fixes."""
         return replace(self, settings=self.settings.for_scoring())

@@ -28,8 +28,6 @@ from pca_tasks.sources.exclusion import Exclusion, Needs
 from pca_tasks.sources.kinds import kind_of
 from pca_tasks.sources.opening import Opener
 
-_IN_THIS_PROCESS = {"executor": "threads", "dask_address": None}
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -161,7 +159,7 @@ def open_dataset(
         dataset = Dataset.open(source, opener)
     else:
         may_read_all = replace(exclusion, needs=Needs(patterns=("",)))
-        queried = Dataset.open(source, _opener(job.with_options(_IN_THIS_PROCESS), may_read_all, None, layout))
+        queried = Dataset.open(source, _opener(job.in_this_process(), may_read_all, None, layout))
         dataset = Dataset(QueryResult(queried, opener), opener)
     if settings.where is not None:
         apply_where(dataset, job)

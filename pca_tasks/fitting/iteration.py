@@ -12,6 +12,7 @@ import numpy as np
 from pca_tasks.contract.checker import Checked
 from pca_tasks.contract.sparse_checker import SparseChecker
 from pca_tasks.core import Array, Sparse
+from pca_tasks.core.sample import choose, sampling_rate
 from pca_tasks.core.scaling import Scaler
 from pca_tasks.core.sparse import ScaledSparse
 from pca_tasks.engine.plan import Plan
@@ -49,7 +50,7 @@ class _SparseParts(Accumulator[Checked, list[Sparse]]):
 
 class TimesCovariance(NamedTuple):
     multiply: Callable[[Array], Array]  # block ↦ block · zᵀz / dof. A constant feature counts as exactly 0
-    is_in_memory: bool  # so that it takes no pass
+    sparse_rows: ScaledSparse | None = None  # a sample, if the source is sparse. A product then takes no pass
 
 
 @contextmanager
@@ -59,25 +60,34 @@ def covariance_operator(plan: Plan, scaler: Scaler, training: Training) -> Itera
     if training.solver != "iterative":
         yield None
     elif isinstance(plan.checker, SparseChecker):
-        here = plan.with_job(plan.job.with_options({"executor": "threads", "dask_address": None}))
-        with _sparse_product(here, scaler) as product:
-            yield TimesCovariance(lambda block: product(block * varies) * (varies / dof), True)
+        batches = plan.with_job(plan.job.in_this_process()).scan(_SparseParts())
+        with _sparse_product(batches, scaler, plan.settings.workers or granted_cores()) as product:
+            yield TimesCovariance(lambda block: product(block * varies) * (varies / dof), _sample(batches, scaler))
     else:
 
         def multiply(block: Array) -> Array:
             return plan.scan(_CrossProduct(scaler, (block * varies).astype(plan.layout.dtype))) * (varies / dof)
 
         with plan.job.executor():  # once for all rounds
-            yield TimesCovariance(multiply, False)
+            yield TimesCovariance(multiply)
+
+
+def _sample(batches: list[Sparse], scaler: Scaler) -> ScaledSparse:
+    from scipy.sparse import vstack
+
+    starts = np.cumsum([0, *(batch.shape[0] for batch in batches)])
+    chosen, _ = choose(np.arange(starts[-1]), sampling_rate(int(starts[-1]), 1))
+    of_each = np.split(chosen, np.searchsorted(chosen, starts[1:-1]))
+    parts = [batch[rows - start] for batch, rows, start in zip(batches, of_each, starts, strict=False)]
+    return ScaledSparse.of(vstack(parts, "csr"), scaler)
 
 
 @contextmanager
-def _sparse_product(plan: Plan, scaler: Scaler) -> Iterator[Callable[[Array], Array]]:
+def _sparse_product(batches: list[Sparse], scaler: Scaler, threads: int) -> Iterator[Callable[[Array], Array]]:
     """A sparse matrix is in memory already, so each thread keeps a share of its rows."""
     from scipy.sparse import vstack
 
-    batches = plan.scan(_SparseParts())
-    shares = np.array_split(np.arange(len(batches)), min(plan.settings.workers or granted_cores(), len(batches)))
+    shares = np.array_split(np.arange(len(batches)), min(threads, len(batches)))
     parts = [ScaledSparse.of(vstack([batches[number] for number in share], "csr"), scaler) for share in shares]
     with ThreadPoolExecutor(len(parts), thread_name_prefix="pca") as pool, blas_threads(1):
         yield lambda block: reduce(np.add, pool.map(lambda z: z.transposed_times(z.times(block.T)), parts)).T

@@ -15,10 +15,11 @@ from pca_tasks.core.expected import correlation_of, precisions_of, with_expected
 from pca_tasks.core.fitted import Fitted, Limits
 from pca_tasks.core.held_out import Trial
 from pca_tasks.core.lagged import as_series
-from pca_tasks.core.limits import calibrated_limits, formula_limits
+from pca_tasks.core.limits import calibrated_limits, formula_limits, limits_from_more_rows
 from pca_tasks.core.recall import NEIGHBOURS, Recall, thinned
 from pca_tasks.core.scaling import Scaler, scaled_covariance
 from pca_tasks.core.solvers import Spectrum
+from pca_tasks.core.sparse import ScaledSparse
 from pca_tasks.core.stacks import alike
 from pca_tasks.core.surprise import Dynamics
 from pca_tasks.errors import PCAError
@@ -29,6 +30,7 @@ from pca_tasks.fitting.result import FitRecord
 from pca_tasks.fitting.summary import FleetTraining, Training
 from pca_tasks.settings import Settings
 
+_ROWS_FOR_LIMITS = 900
 _NAMED_RECALLS = (0.9, 0.95)
 
 
@@ -44,6 +46,7 @@ class _Problem(NamedTuple):
     scaler: Scaler
     spectrum: Spectrum
     previous: Fitted | None
+    sparse_rows: ScaledSparse | None = None  # more than the sample could hold
 
     @property
     def free_spread(self) -> Array:
@@ -67,6 +70,8 @@ def solve(
     n = training.moments.effective_rows
     spectrum = _decompose(training, scaler, settings, settings.n_components or inherited_k, times_covariance)
     problem = _Problem(training, scaler, spectrum, previous)
+    if times_covariance is not None and len(training.sample) < min(n, _ROWS_FOR_LIMITS):
+        problem = problem._replace(sparse_rows=times_covariance.sparse_rows)
     k, rule = _choose_k(problem, settings, inherited_k)
     (fitted,) = _complete([problem], k, settings, Threads(1))
 
@@ -121,7 +126,7 @@ def _decompose(
         raise PCAError(f'{size}, but limits="formula" needs them all. Use the calibrated limits.')
     assert times_covariance is not None
     total = float(scaler.spread.sum())
-    if times_covariance.is_in_memory:
+    if times_covariance.sparse_rows is not None:
         spectrum = solvers.solve_by_vectors(times_covariance.multiply, len(scaler.mean), k, total, precision)
     else:
         start = solvers.starting_block(scaler.apply(scaler.fill(sample.rows)), k)
@@ -193,7 +198,7 @@ def _complete(problems: Sequence[_Problem], k: int, settings: Settings, threads:
             dynamics=_dynamics(training, scaler, settings.alpha),
             correlation=_correlation(training, scaler),
         )
-        for (training, scaler, spectrum, previous), basis, own_limits, baseline in zip(
+        for (training, scaler, spectrum, previous, _), basis, own_limits, baseline in zip(
             problems, bases, limits, baselines, strict=True
         )
     ]
@@ -201,7 +206,7 @@ def _complete(problems: Sequence[_Problem], k: int, settings: Settings, threads:
 
 def _calibrate(problem: _Problem, k: int, settings: Settings) -> tuple[Basis, Limits, Array]:
     """The principal axes, the limits on them, and a mask of the sampled rows that those flag."""
-    training, scaler, spectrum, _ = problem
+    training, scaler, spectrum, _, sparse_rows = problem
     k, n = min(k, len(spectrum.values)), training.moments.effective_rows
     basis = Basis(spectrum.axes(k), spectrum.values[:k].copy())
     trial = Trial.of(training.sample, scaler, spectrum, basis, n)
@@ -209,6 +214,8 @@ def _calibrate(problem: _Problem, k: int, settings: Settings) -> tuple[Basis, Li
         trial = replace(trial, filled=with_expected(training.sample.rows, scaler, precisions_of(correlation[None], 0)))
     if settings.limits == "formula":
         limits = formula_limits(spectrum, scaler, k, n, settings.alpha, training.sample.rows.dtype)
+    elif sparse_rows is not None:
+        limits = limits_from_more_rows(trial, sparse_rows.distances(basis.axes, basis.eigenvalues), settings.alpha)
     else:
         limits = calibrated_limits(trial, settings.alpha)
     return basis, limits, (trial.seen.t2 > limits.t2) | (trial.seen.spe > limits.spe)
@@ -257,7 +264,7 @@ def _dynamics(training: Training, scaler: Scaler, alpha: float) -> Dynamics | No
 
 def _recall_of(problem: _Problem, *, whiten: bool) -> tuple[Recall, Array]:
     """And the rows that it is of."""
-    training, scaler, spectrum, _ = problem
+    training, scaler, spectrum, _, _ = problem
     x = scaler.fill(thinned(training.sample.rows))
     z = scaler.apply(x)
 

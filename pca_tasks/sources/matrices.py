@@ -13,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from pca_tasks.core import Sparse
+from pca_tasks.core.sparse import rows_of
 from pca_tasks.errors import PCAError, count
 from pca_tasks.sources import MAX_COLUMNS
 from pca_tasks.sources.columns import Survey
 from pca_tasks.sources.inputs import Input
-from pca_tasks.sources.splits import PACKED, Split, sparse_view
+from pca_tasks.sources.splits import PACKED, Split
 from pca_tasks.sources.tables import MatrixSplit, arrow_array, as_matrix, as_sparse
 from pca_tasks.storage.files import File
 from pca_tasks.storage.location import Location
@@ -98,7 +99,7 @@ def fill_from_matrix(item: Input, matrix: Any) -> None:
         _fill(item, matrix.shape, matrix.dtype, [MatrixSplit(matrix[at : at + step]) for at in range(0, rows, step)])
         return
     step = max(_STORED_CELLS * rows // max(matrix.nnz, rows, 1), 256)
-    _fill(item, matrix.shape, matrix.dtype, [SparseSplit(_rows_of(matrix, at, step)) for at in range(0, rows, step)])
+    _fill(item, matrix.shape, matrix.dtype, [SparseSplit(rows_of(matrix, at, step)) for at in range(0, rows, step)])
     item.matrix = "sparse"
     item.has_gaps = bool(np.isnan(matrix.data.sum()))
     item.stored_cells = matrix.nnz
@@ -129,14 +130,6 @@ def _fill(item: Input, shape: tuple[int, ...], dtype: np.dtype, splits: Sequence
 
 def _dense_step(columns: int) -> int:
     return max(_SPLIT_CELLS // max(columns, 1), 256)
-
-
-def _rows_of(matrix: Sparse, start: int, rows: int) -> Sparse:
-    """A view, where SciPy's own slice is a copy."""
-    ends = matrix.indptr[start : start + rows + 1]
-    return sparse_view(
-        matrix.data[ends[0] : ends[-1]], matrix.indices[ends[0] : ends[-1]], ends - ends[0], matrix.shape[1]
-    )
 
 
 def _header(file: File, name: str) -> _Header:

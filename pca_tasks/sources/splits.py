@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pca_tasks.core import Array, Sparse
+from pca_tasks.core.sparse import sparse_view
 from pca_tasks.errors import PCAError
 from pca_tasks.sources.columns import without_views
 from pca_tasks.sources.numbers import Mark
@@ -63,16 +64,6 @@ def _as_one_batch(rows: pa.Table | pa.RecordBatch) -> pa.RecordBatch:
     if len(batches) == 1:
         return batches[0]
     return pa.concat_batches(batches)
-
-
-def sparse_view(values: Array, columns: Array, ends: Array, width: int) -> Sparse:
-    """Rows on these very arrays. SciPy's constructor copies one that is a small part of another."""
-    from scipy.sparse import csr_array
-
-    rows = csr_array((len(ends) - 1, width))
-    rows.data, rows.indices, rows.indptr = values, columns, ends.astype(columns.dtype)
-    rows.has_canonical_format = True
-    return rows
 
 
 def only_rows(data: pa.RecordBatch, is_kept: Array) -> pa.RecordBatch:

@@ -76,6 +76,11 @@ def test_with_gaps(missing):
     same_fit(fit(spoilt(x, x.index < 100, 30), robust=True, missing=missing), fit(x[100:], missing=missing), 1e-6)
 
 
+def test_rows_are_judged_after_their_transforms():
+    x = frame(1_000)
+    same_fit(fit(np.exp(spoilt(x, x.index < 50)), robust=True, transforms="log"), fit(x[50:]))
+
+
 def test_a_rare_flag_a_coarse_sensor_and_a_constant_make_no_outliers():
     rng = np.random.default_rng(0)
     coarse = rng.choice([76, 77, 78], 1_000, p=[0.3, 0.6, 0.1]) + rng.choice([0, 0.02, -0.02], 1_000)

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 from support import (
     close,
+    conditional_means,
     filled_by_ppca,
     frame,
+    plain_em,
     save,
-    svd_pca,
 )
 
 from pca_tasks import Model, PCAError, run, score
@@ -16,21 +17,42 @@ from pca_tasks.core import solvers
 
 
 def oracle(x, options):
-    """The features as a full SVD should see them."""
+    """Variances and axes by a full SVD; and the scaled rows, filled and with their gaps, of those that pass."""
     numbers = x.filter(regex="^x")
-    kept = numbers.notna().any(axis=1) if options["missing"] == "mean" else numbers.notna().all(axis=1)
+    kept = numbers.notna().all(axis=1) if options["missing"] == "reject" else numbers.notna().any(axis=1)
     numbers, w = numbers[kept], (x.w[kept] if options["weights"] else pd.Series(1.0, x.index[kept]))
-    numbers = numbers.fillna(numbers.mul(w, axis=0).sum() / numbers.notna().mul(w, axis=0).sum())
+    w = w.mask(x.is_wild[kept], 0)
+    if options["transforms"]:
+        numbers = numbers.assign(
+            **np.arcsinh(numbers.filter(regex="^x" if options["transforms"] == "asinh" else "^x1"))
+        )
     if options["normalize"]:
         numbers = numbers.div(np.linalg.norm(numbers, axis=1), axis=0)
-    z = svd_pca(numbers, options["scale"], w)[2]
+    has_gap, unknown = numbers.isna().to_numpy(), 0
+    filled = numbers.fillna(numbers.mul(w, axis=0).sum() / numbers.notna().mul(w, axis=0).sum()).to_numpy()
+    w = w.to_numpy()
+    if options["missing"] == "em":
+        filled, of_rows = conditional_means(numbers.to_numpy(), *plain_em(numbers.to_numpy()[w > 0], w[w > 0]))
+        unknown = np.tensordot(w, of_rows, 1)
     dof = w.sum() - w @ w / w.sum()
+    centred = filled - np.average(filled, axis=0, weights=w)
+    deviation = np.sqrt((centred.T * w @ centred + unknown).diagonal() / dof)
+    extent = (numbers[w > 0].max() - numbers[w > 0].min()).to_numpy()
+    unit = {"zscore": deviation, "pareto": np.sqrt(deviation), "minmax": extent}.get(
+        options["scale"], np.ones(len(extent))
+    )
+    z = (filled if options["scale"] == "uncentered" else centred) / unit
     if options["categorical"]:
         levels = pd.get_dummies(x.kind[kept]).to_numpy(float)
         share = np.average(levels, axis=0, weights=w)
         z = np.hstack([z, (levels - share) / np.sqrt(share * w.sum() / dof)])
-    _, singular, axes = np.linalg.svd(z * np.sqrt(w.to_numpy())[:, None], full_matrices=False)
-    return singular**2 / dof, axes, z, kept
+    rows = z * np.sqrt(w)[:, None]
+    if options["missing"] == "em":  # what stays unknown of the gaps, as more rows
+        values, vectors = np.linalg.eigh(unknown / np.outer(unit, unit))
+        rows = np.vstack([rows, (vectors * np.sqrt(values.clip(0))).T])
+    _, singular, axes = np.linalg.svd(rows, full_matrices=False)
+    has_gap = np.pad(has_gap, [(0, 0), (0, z.shape[1] - has_gap.shape[1])])
+    return singular**2 / dof, axes, z, np.where(has_gap, np.nan, z), kept
 
 
 def random_case(rng):
@@ -43,6 +65,8 @@ def random_case(rng):
     options = {
         "scale": pick("zscore", "zscore", "zscore", "minmax", "pareto", "center", "uncentered"),
         "missing": pick("reject", "mean"),
+        "transforms": pick(None, None, "asinh", {"x1*": "asinh"}),
+        "robust": n == 80 and pick(False, True),
         "weights": pick(None, "w"),
         "categorical": pick(None, None, "kind"),
         "normalize": pick(False, False, True),
@@ -57,17 +81,25 @@ def random_case(rng):
             {"n_components": 1},
             {"variance": 0.9},
             {},
+            {"recall": 0.5} if n == 80 else {},
             {"select": pick("mle", "kaiser", "parallel", "broken-stick")},
         ),
     }
     x = frame(n + n // 2, d, seed=rng.integers(1_000)) + 2
     x = x.mask(rng.random(x.shape) < 0.1 / d)
+    if n == 80 and not options["categorical"] and pick(False, True):
+        options["missing"] = "em"
+    if options["robust"]:
+        options |= {"normalize": False, "transforms": None}  # so that the rows are Gaussian, but for the wild ones
+        x.loc[(np.abs(x - x.mean()) > 3.5 * x.std()).any(axis=1), :] = x.mean().to_numpy()  # as some are by chance
+    x["is_wild"] = (x.index % 25 == 7) & options["robust"]
+    x.loc[x.is_wild, "x0"] = 1e40
     return x.assign(w=rng.uniform(0.2, 3, len(x)), kind=np.resize(list("abc"), len(x))), n, options
 
 
 def refusals(x, options):
     """For each refusal, in the order that they are looked for, whether a fit on these rows earns it."""
-    _, _, z, kept = oracle(x, options | {"normalize": False})
+    _, _, z, _, kept = oracle(x, options | {"normalize": False, "missing": options["missing"].replace("em", "mean")})
     features = z.shape[1]
     dimensions = features - 1 if options["categorical"] else features
     weights = x.w[kept] if options["weights"] else np.ones(kept.sum())
@@ -75,6 +107,10 @@ def refusals(x, options):
     return {
         'align="procrustes" would undo': options["rotation"] and options["align"] == "procrustes",
         'rules out missing="mean"': options["normalize"] and options["missing"] == "mean",
+        'rules out missing="em"': options["normalize"] and options["missing"] == "em",
+        "in each round, so it rules out incremental": options["incremental"] and options["missing"] == "em",
+        "in each fit, so it rules out incremental": options["incremental"] and options["robust"],
+        "recall is that of the principal axes": "recall" in options and options["rotation"],
         "normalize rules out categorical": options["normalize"] and options["categorical"],
         "weighed against z-scores": options["categorical"] and options["scale"] != "zscore",
         'rules out scale="uncentered"': options.get("select") == "parallel" and options["scale"] == "uncentered",
@@ -103,24 +139,28 @@ def test_a_mix_that_has_no_answer_gets_its_own_refusal(refusal, seed, small_limi
         run(save(x[:n], "in/1.parquet"), "out", features="x*", max_rejected=1, **options)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(160))
 def test_any_other_mix_is_right(seed, small_limits):
     x, n, options = case_that_earns(None, seed)
     for name, part in [("1", x[:n]), ("2", x[n:])]:  # the second run is a refit
         save(part, f"in/{name}.parquet")
         done = run("in", "out", features="x*", max_rejected=1, report=seed % 10 == 0, **options)
 
-    variances, axes, z, kept = oracle(x, options)
+    variances, axes, z, gappy, kept = oracle(x, options)
     model, scores = Model.load("out"), done.scores()
     k = model.n_components
     t = z @ axes[:k].T
-    close(model.spectrum.eigenvalue[:k], variances[:k])
-    close(model.explained_variance.sum(), variances[:k].sum())
-    gappy = np.where(x.filter(regex="^x")[kept].isna().reindex(columns=model.features, fill_value=False), np.nan, z)
+    exact, near = (1e-6, 1e-4) if options["missing"] == "em" else (1e-10, 1e-7)
+    close(model.spectrum.eigenvalue[:k], variances[:k], exact)
+    close(model.explained_variance.sum(), variances[:k].sum(), exact)
     noise = max(variances[k:].sum() / max(z.shape[1] - k, 1), 1e-10 * variances[k - 1])
-    placed = filled_by_ppca(gappy, axes[:k], variances[:k], noise) @ axes[:k].T
-    close(scores.pca_t2, (placed**2 / variances[:k]).sum(axis=1), 1e-7)
-    close(scores.pca_spe, np.nansum((gappy - placed @ axes[:k]) ** 2, axis=1), 1e-7)
-    close(model.inverse_transform(scores), t @ axes[:k] * model.scale + model.center, 1e-7)
-    close(model.transform(x)[kept], scores.filter(regex=r"^pc\d"), 1e-9)
+    placed, usual = filled_by_ppca(gappy, axes[:k], variances[:k], noise) @ axes[:k].T, ~x.is_wild[kept].to_numpy()
+    close(scores.pca_t2[usual], (placed**2 / variances[:k]).sum(axis=1)[usual], near)
+    close(scores.pca_spe[usual], np.nansum((gappy - placed @ axes[:k]) ** 2, axis=1)[usual], near)
+    assert scores.pca_outlier[~usual].all()
+    rebuilt = pd.DataFrame((t @ axes[:k] * model.scale + model.center)[usual], columns=model.features)
+    if options["transforms"]:
+        rebuilt = rebuilt.assign(**np.sinh(rebuilt.filter(regex="^x" if options["transforms"] == "asinh" else "^x1")))
+    close(model.inverse_transform(scores[usual]), rebuilt, near)
+    close(model.transform(x)[kept][usual], scores.filter(regex=r"^pc\d")[usual], 1e-9)
     pd.testing.assert_frame_equal(score("in", "out", "scored", max_rejected=1, report=False).scores(), scores)

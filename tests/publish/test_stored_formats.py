@@ -10,11 +10,12 @@ import pandas as pd
 import pytest
 from support import ROOT, close, fleet, frame, same_fit
 
-from pca_tasks import Model, open_run, run, score
+from pca_tasks import Model, history, open_run, run, score
 
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
 FORMAT_2 = ROOT / "tests" / "fixtures" / "format-2"
 FORMAT_3 = ROOT / "tests" / "fixtures" / "format-3"
+FORMAT_4 = ROOT / "tests" / "fixtures" / "format-4"
 OPTIONS = {"missing": "mean", "categorical": "kind", "weights": "w", "max_rejected": 0.1, "n_components": 3}
 OPTIONS |= {"rotation": "varimax", "whiten": True, "incremental": True, "scores": False, "report": False}
 
@@ -98,10 +99,23 @@ def test_stored_moments_of_groups_are_reused():
         close(list(done.model[key].limits.values()), list(model.limits.values()), 1e-8)
 
 
+def test_format_4_opens_and_scores_as_it_did():
+    for name in ("one", "fleet"):
+        fitted = open_run(FORMAT_4 / name)
+        again = score(FORMAT_4 / "rows.csv", FORMAT_4 / name, f"scored-{name}")
+        pd.testing.assert_frame_equal(again.scores(), fitted.scores(), atol=1e-10)
+        assert "The robust fit left out 3 rows" in fitted.html()
+    assert open_run(FORMAT_4 / "one").record.snapshots[0].version == 0
+    runs = history(FORMAT_4 / "fleet")
+    assert (runs.pruned.tolist(), runs.promoted.notna().tolist()) == ([True, False], [False, True])
+
+
 def test_files_follow_their_json_schemas():
     run(frame(), "out")
     plain = [run(frame() + 5, "out").path, open_run(FORMAT_2 / "out").path]
     grouped = [run(fleet(), "fleet", group_by="machine", time="time").path, open_run(FORMAT_3 / "scored").path]
+    plain.append(open_run(FORMAT_4 / "one").path)
+    grouped.append(open_run(FORMAT_4 / "fleet").path)
     files = {
         "model": [*(folder / "model.json" for folder in plain), FORMAT_3 / "one.json"],
         "model-set": [folder / "model.json" for folder in grouped],

@@ -67,7 +67,11 @@ def test_an_arrays_columns_can_be_chosen_carried_and_checked(dtype):
     x = np.asfortranarray(matrix() * 10).astype(dtype)
     Path("c.yaml").write_text("columns: {x4: {gt: 0}}")
     done = run(x, "out", features=["x3", "x0"], contract="c.yaml", max_rejected=1)
-    same_fit(done.model, fit(pd.DataFrame(x[x[:, 4] > 0].astype(float)).add_prefix("x")[["x3", "x0"]]))
+    same_fit(
+        done.model,
+        fit(pd.DataFrame(x[x[:, 4] > 0].astype(float)).add_prefix("x")[["x3", "x0"]]),
+        1e-5 if dtype is np.float16 else 1e-10,
+    )
     close(done.scores().x1, x[x[:, 4] > 0, 1])
     close(done.rejected().iloc[:, :5], x[x[:, 4] <= 0])
 

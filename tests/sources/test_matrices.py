@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.decomposition import PCA
 from support import PLAIN, close, close_up_to_sign, matrix, same_fit, svd_pca
 
 from pca_tasks import Model, PCAError, fit, run, score
@@ -53,6 +54,12 @@ def test_sparse_equals_dense(options, share, is_wide, request, batches_of):
     if "exclude" not in options:
         for method in ("transform", "reconstruct", "explain"):
             close(getattr(model, method)(sp.csc_matrix(x)), getattr(model, method)(x))
+
+
+@pytest.mark.parametrize("share", [0.005, 0.06, 0.3])
+def test_each_way_to_the_cross_products(share):
+    x = counts(2_500, 300, share)
+    close(fit(sp.csr_array(x), n_components=9).explained_variance, svd_pca(x)[0][:9])
 
 
 @pytest.mark.parametrize("is_wide", [False, True])
@@ -113,8 +120,7 @@ def test_a_large_sparse_matrix_is_never_dense():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 0.25 * 20_000**2 * 8
-    from sklearn.decomposition import PCA
-
+    assert 0.01 < done.rows_flagged / 20_000 < 0.03
     close(done.model.explained_variance / PCA(3, svd_solver="arpack").fit(x).explained_variance_, np.ones(3), 1e-9)
     close(Model.load("out").transform(x), done.scores()[["pc1", "pc2", "pc3"]])
 
