@@ -116,6 +116,8 @@ class _PublishOptions(TypedDict, total=False):
     """Also put the scores in a Delta table, or a database's as URL#table. A rerun replaces the rows of its pca_date."""
     report: bool
     """Write report.html."""
+    label: str | None
+    """The carried column that colours the report's plots. Unset: one with few levels, if there is one."""
     keep_runs: int | None
     """Number of runs to retain in the output. Unset: all."""
 

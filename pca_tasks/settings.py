@@ -208,6 +208,8 @@ class Settings(BaseModel):
     """Also put the scores in a Delta table, or a database's as URL#table. A rerun replaces the rows of its pca_date."""
     report: Annotated[bool, _WRITING] = True
     """Write report.html."""
+    label: Annotated[str | None, _WRITING] = None
+    """The carried column that colours the report's plots. Unset: one with few levels, if there is one."""
     promotion: Annotated[Literal["always", "stable", "manual"], Use("write_parquet", fit_only=True)] = "always"
     """When a refit becomes the output's latest. With stable, only if its newest data did not drift."""
     keep_runs: Annotated[int | None, _WRITING] = Field(None, ge=1)

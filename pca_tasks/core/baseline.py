@@ -38,6 +38,11 @@ class Usual:
     kurtosis: Array
     jitter: Array  # the deviation from one sampled row to the next, over the whole deviation
 
+    def range_of(self, feature: int) -> tuple[float, float]:
+        """From the 2% point to the 98% point, which the fences lie beyond by the distance between them."""
+        low, high = self.low_fence[feature], self.high_fence[feature]
+        return float(low + (high - low) / 3), float(high - (high - low) / 3)
+
     def columns(self, which: slice) -> "Usual":
         return Usual(*(getattr(self, field.name)[which] for field in fields(self)))
 

@@ -51,7 +51,8 @@ class Move:
 @dataclass(frozen=True)
 class Drift:
     size: float  # that of the worst feature; 1 is the threshold
-    moves: list[Move]
+    moves: list[Move]  # the worst
+    moved: frozenset[str] = frozenset()  # all features that did
 
     @property
     def found(self) -> bool:
@@ -63,7 +64,8 @@ class Drift:
         moves: dict[str, Move] = {}
         for move in sorted((move for drift in drifts for move in drift.moves), key=lambda move: -(move.size or 0)):
             moves.setdefault(move.feature, move)
-        return cls(max(drift.size for drift in drifts), list(moves.values())[:_MOST_NAMED])
+        moved = frozenset[str]().union(*(drift.moved for drift in drifts))
+        return cls(max(drift.size for drift in drifts), list(moves.values())[:_MOST_NAMED], moved)
 
 
 class _Seen(NamedTuple):
@@ -94,7 +96,7 @@ def assess(fitted: Fitted, evidence: Evidence) -> Drift:
     from scipy.special import ndtri
 
     baseline, usual = fitted.baseline, fitted.baseline.usual
-    swings, most_flagged = baseline.over(evidence.rows)
+    swings, _ = baseline.over(evidence.rows)
     parts = [_look_at(cells, usual.columns(which)) for which, cells in by_columns(evidence.sample)]
     seen = _Seen(*np.concatenate(parts, axis=1))
     doubt = _Doubt(
@@ -121,7 +123,7 @@ def assess(fitted: Fitted, evidence: Evidence) -> Drift:
     for feature in np.flatnonzero(sizes[_TESTS.index("stuck")] > 1):
         hows[feature] = "stuck"  # which also narrows its spread, and may shift its mean
 
-    alarm_size = _alarm_size(evidence, most_flagged, fitted)
+    alarm_size = _alarm_size(evidence, fitted)
     by_alarms = alarm_size * _blame(evidence.causes, size > 1)
     for feature in np.flatnonzero((by_alarms > 1) & (size <= 1)):
         hows[feature] = "alarms"
@@ -135,7 +137,7 @@ def assess(fitted: Fitted, evidence: Evidence) -> Drift:
         for i in named
         if size[i] > 1
     ]
-    return Drift(float(size.max()), moves)
+    return Drift(float(size.max()), moves, frozenset(fitted.features[i] for i in np.flatnonzero(size > 1)))
 
 
 def _look_at(cells: Array, usual: Usual) -> Array:
@@ -203,7 +205,7 @@ def _missing_size(seen: _Seen, swings: Swings, usually_rejected: Array, evidence
     return missing / (most + margin)
 
 
-def _alarm_size(evidence: Evidence, most_flagged: float, fitted: Fitted) -> float:
+def _alarm_size(evidence: Evidence, fitted: Fitted) -> float:
     """The share of flagged rows must be clearly above what is tolerated, and above twice the worst stretch's."""
     from scipy.special import betaincinv
 
@@ -211,10 +213,15 @@ def _alarm_size(evidence: Evidence, most_flagged: float, fitted: Fitted) -> floa
     if not flagged:
         return 0.0
     at_least = betaincinv(flagged, evidence.judged - flagged + 1, CHANCE)
+    return float(at_least / tolerated_share(fitted, evidence.rows))
+
+
+def tolerated_share(fitted: Fitted, rows: int) -> float:
+    """Of flagged rows in a batch of this size. Clearly more is drift."""
     # Limits from slow signals rest on few independent rows, and so are soon passed.
     by_few_rows = min(3 / max(fitted.baseline.independent_rows(), 1), 0.5)
     tolerated = min(max(MIN_ALARM_SHARE, 6 * fitted.alpha, by_few_rows), 0.9)
-    return float(at_least / max(tolerated, 2 * most_flagged))
+    return max(tolerated, 2 * fitted.baseline.over(rows)[1])
 
 
 def _blame(causes: Array, has_moved: Array) -> Array:

@@ -8,13 +8,15 @@ from pca_tasks.core import Array
 from pca_tasks.core.basis import similarity, subspace_angle
 from pca_tasks.core.drift import Drift, Evidence, assess
 from pca_tasks.core.fitted import Fitted
+from pca_tasks.core.scaling import scaled_covariance
 from pca_tasks.fitting.result import Change
 from pca_tasks.fitting.summary import Training
 
 
-def change_since(previous: Fitted, fitted: Fitted) -> Change:
+def change_since(previous: Fitted, fitted: Fitted, training: Training) -> Change:
     before, now = set(previous.features), set(fitted.features)
     basis = previous.basis_over(fitted.features)
+    held, at_best = _variance_held(basis.axes, fitted, training)
     return Change(
         previous_model=previous.id,
         previous_k=previous.k,
@@ -22,7 +24,26 @@ def change_since(previous: Fitted, fitted: Fitted) -> Change:
         subspace_angle=subspace_angle(fitted.basis, basis),
         features_added=[name for name in fitted.features if name not in before],
         features_removed=[name for name in previous.features if name not in now],
+        variance_held=held,
+        variance_at_best=at_best,
     )
+
+
+def _variance_held(old_axes: Array, fitted: Fitted, training: Training) -> tuple[float, float]:
+    """By the old axes, and by as many new ones. Where there is no covariance matrix, the sample stands in."""
+    _, sizes, axes = np.linalg.svd(old_axes, full_matrices=False)  # features that are gone leave them askew
+    axes = axes[sizes > 1e-9]
+    if not training.moments.diagonal:
+        held = np.einsum("ij,ij->", axes @ scaled_covariance(training.moments, fitted.scaler), axes)
+    else:
+        z = fitted.scaler.apply(fitted.scaler.fill(training.sample.rows))
+        old, new = (
+            training.sample.weights @ np.square(z @ own.T.astype(z.dtype)).sum(axis=1)
+            for own in (axes, fitted.basis.axes)
+        )
+        held = fitted.basis.eigenvalues.sum() * old / new
+    at_best = max(fitted.spectrum[: len(axes)].sum(), held)
+    return float(held / fitted.total_variance), float(at_best / fitted.total_variance)
 
 
 class SampledRows(NamedTuple):

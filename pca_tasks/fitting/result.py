@@ -14,6 +14,7 @@ from pca_tasks.errors import quoted
 from pca_tasks.features.keys import Key
 from pca_tasks.storage.records import StoredPart
 
+STILL_GOOD = 0.9  # old components are, while they hold this much of what new ones do
 _MOST_SUGGESTED = 5
 
 
@@ -28,6 +29,14 @@ class Change(StoredPart):
     """The largest principal angle, in degrees."""
     features_added: list[str]
     features_removed: list[str]
+    variance_held: float | None = None
+    """The share of the new data's variance that the old components hold. Null before format 4."""
+    variance_at_best: float | None = None
+    """The share that as many new components hold."""
+
+    @property
+    def matters(self) -> bool:
+        return (self.variance_held or 0) < STILL_GOOD * (self.variance_at_best or 0)
 
 
 class WildRow(StoredPart):
@@ -63,6 +72,8 @@ class FitRecord(StoredPart):
     """Of a robust fit, as not ordinary. They are scored all the same."""
     gaps_ridge: float | None = None
     """With missing="em", the largest ridge that a group needed. Above 1e-10, its likelihood had no maximum in reach."""
+    groups_changed: int = 0
+    """Those whose old components hold under 90% of what their new ones do."""
     skewed: dict[str, str] = Field(default={})
     """Columns that are strongly skewed, each with the transform that would suit it."""
     dominance: Dominance | None = None
@@ -96,7 +107,7 @@ class FitResult:
     record: FitRecord
     drifts: Mapping[int, Drift]  # of each group that the model before had too. Without keys, all rows are group 0
     wild_rows: Mapping[int, int]  # of each group that they dominate
-    angles: Mapping[int, float]  # in degrees, between each group's components and those before
+    changes: Mapping[int, Change]  # with keys, of each group that the model before had too
     silent: Sequence[Key]  # groups of the model before that have no row now
     seconds: float
     left_out: Mapping[int, int]  # of each group, by a robust fit

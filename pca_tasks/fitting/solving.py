@@ -79,7 +79,7 @@ def solve(
     if spectrum.complete:
         record.choices = selection.cheap_choices(spectrum.values, len(problem.free_spread), n)
     if previous is not None:
-        record.change = change_since(previous, fitted)
+        record.change = change_since(previous, fitted, training)
     is_embedding = training.layout.is_one_vector or training.layout.float32
     if (is_embedding or settings.recall) and len(training.sample) > 2 * NEIGHBOURS:
         _add_recall(record, problem, fitted)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import cast
 from uuid import UUID
 
@@ -14,11 +15,14 @@ from pca_tasks.errors import ChecksFailed, without_secrets
 from pca_tasks.executors.progress import listening
 from pca_tasks.orchestration.keys import key
 from pca_tasks.pipeline.results import Written
+from pca_tasks.publish.output import Output
 from pca_tasks.publish.run_file import FailedCheck
 from pca_tasks.report.blocks import Table
 from pca_tasks.report.fleet_story import story_of
 from pca_tasks.report.markdown import escape, markdown
-from pca_tasks.report.story import checks_table, loadings_table
+from pca_tasks.report.model_sections import TABLE_COMPONENTS, loadings_table
+from pca_tasks.report.record_sections import checks_table
+from pca_tasks.report.trend import trend_section
 
 _PROGRESS_SECONDS = 2.0
 
@@ -38,6 +42,9 @@ def publish(written: Written, subject: str) -> None:
     get_run_logger().info("%s Written to %s", story.headline, written.path)
     for note in record.notes:
         get_run_logger().warning("%s", note)
+    with only_warning("the trend"):
+        if written.output is not None and (trend := trend_section(Output(written.output))):
+            story = replace(story, sections=[trend, *story.sections])
     with only_warning("the summary"):
         text = f"{markdown(story)}\nOutput: {escape(str(written.path))}\n"
         artifacts.create_markdown_artifact(text, key("summary", subject), escape(story.headline))
@@ -50,7 +57,7 @@ def publish(written: Written, subject: str) -> None:
     if isinstance(fitted, Fitted):
         together = fitted.variance_ratio.sum()
         _send_table(subject, story.table("variance"), f"The variance of each component. Together: {together:.1%}.")
-        _send_table(subject, loadings_table(fitted), "The loadings of the strongest features.")
+        _send_table(subject, loadings_table(fitted), _of_loadings(fitted))
     _send_table(
         subject,
         checks_table(record.failed_checks),
@@ -60,7 +67,9 @@ def publish(written: Written, subject: str) -> None:
 
 def publish_failure(error: ChecksFailed, subject: str) -> None:
     if error.failed_checks:
-        table = checks_table([FailedCheck.model_validate(check) for check in error.failed_checks])
+        table = checks_table(
+            [FailedCheck.model_validate(check) for check in error.failed_checks], "the error's failed_checks"
+        )
         _send_table(subject, table, escape(without_secrets(str(error).partition("\n")[0])))
 
 
@@ -85,6 +94,13 @@ def progress_artifact(description: str) -> Iterator[None]:
     update(description, 1, now=True)
 
 
+def _of_loadings(fitted: Fitted) -> str:
+    if fitted.k <= TABLE_COMPONENTS:
+        return "The loadings, from the strongest feature."
+    shown = f"{TABLE_COMPONENTS} of {fitted.k:,} components"
+    return f"The loadings on {shown}, from the strongest feature. model.loadings has all."
+
+
 def _send_table(subject: str, table: Table | None, description: str) -> None:
     if table is None or not table.rows:
         return
@@ -94,6 +110,8 @@ def _send_table(subject: str, table: Table | None, description: str) -> None:
             return float(f"{value:.6g}")
         return value
 
+    if left_out := table.shown(len(table.rows))[1]:
+        description += f" Shown: {len(table.rows):,} rows, {escape(left_out)}."
     with only_warning(f"the {table.key} table"):
         rows = [dict(zip(table.columns, map(plain, row), strict=True)) for row in table.rows]
         artifacts.create_table_artifact(rows, key(table.key, subject), description)

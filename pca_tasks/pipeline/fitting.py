@@ -64,14 +64,15 @@ def fit_pca(data: Data, scaling: Scaling, job: Job) -> Model | ModelSet:
         record.dominance, wild_rows = find_dominance(plan, trainings)
         compared = sorted(models.keys() & previous.keys())
         drifts = {group: drift_since(previous[group], SampledRows.of(trainings[group])) for group in compared}
-        angles = {
-            group: change_since(previous[group], models[group]).subspace_angle for group in compared if plan.layout.keys
-        }
+        changes = {}
+        if plan.layout.keys:
+            changes = {group: change_since(previous[group], models[group], trainings[group]) for group in compared}
 
     record.skewed = skewed_columns(plan, trainings)
     record.gaps_ridge = max((own.ridge for own in trainings.values() if own.ridge is not None), default=None)
     if plan.settings.robust:
         record.rows_left_out = sum(own.left_out for own in trainings.values())
+    record.groups_changed = sum(change.matters for change in changes.values())
     record.n_components = max(model.k for model in models.values())
     record.variance_kept = fmean(model.variance_ratio.sum() for model in models.values())
     silent = []
@@ -79,7 +80,7 @@ def fit_pca(data: Data, scaling: Scaling, job: Job) -> Model | ModelSet:
         silent = silent_groups(followed, plan.groups)
     options = settings.of_steps("standardize", "fit_pca")
     left_out, seconds = {group: own.left_out for group, own in trainings.items()}, time.perf_counter() - started
-    result = FitResult(plan.job.id, options, record, drifts, wild_rows, angles, silent, seconds, left_out)
+    result = FitResult(plan.job.id, options, record, drifts, wild_rows, changes, silent, seconds, left_out)
     wild_rows_chose_k = 2 * len(wild_rows) > len(models) and inherited_k is None
     return _as_public(models, plan, result, passes_on_k=not settings.has_rule_for_k and not wild_rows_chose_k)
 

@@ -10,7 +10,7 @@ from pca_tasks.model import Model, ModelSet
 from pca_tasks.options import RunOptions, ScoreOptions
 from pca_tasks.pipeline.order import PLAIN, fit_and_publish, fit_only, score_and_publish
 from pca_tasks.pipeline.results import Run
-from pca_tasks.report.story import fit_in_words
+from pca_tasks.report.words import fit_in_words
 from pca_tasks.settings import Settings, check_scoring_options
 from pca_tasks.storage.location import Place
 

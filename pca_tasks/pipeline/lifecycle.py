@@ -8,6 +8,7 @@ from pca_tasks.publish.output import Output
 from pca_tasks.publish.scores_file import following_promotion
 from pca_tasks.publish.succession import day_of
 from pca_tasks.publish.versions import Version
+from pca_tasks.report.trend import PAGE_NAME, write_history_page
 from pca_tasks.storage.credentials import Credentials
 from pca_tasks.storage.location import Location, NotFound, Place
 
@@ -40,7 +41,7 @@ def history(output: Place, *, output_credentials: object = None) -> pd.DataFrame
     if latest is None or not runs:
         raise NotFound(f"{folder.root} holds no finished run.")
     promoted = {step.run_id: day_of(step.id).isoformat() for step in folder.history.promotions(latest.promotion)}
-    table = pd.DataFrame([run.model_dump(exclude={"format_version"}) for run in runs]).astype(_TYPES)
+    table = pd.DataFrame([run.model_dump(exclude={"format_version", "needs_a_look"}) for run in runs]).astype(_TYPES)
     after_model = table.columns.get_loc("model_id") + 1
     table.insert(after_model, "promoted", [promoted.get(run.run_id) for run in runs])
     table.insert(after_model, "in_force", (table.run_id == latest.run_id) & (table.kind == "fit"))
@@ -77,4 +78,6 @@ def promote(output: Place, version: Version, *, output_credentials: object = Non
         raise PCAError(f"{folder.root} holds scoring runs. Promote a fit, in the output that holds the models.")
     with following_promotion(folder, chosen.record):
         folder.promote(chosen.run_id, chosen.record.date)
+    if (folder.root / PAGE_NAME).stat() is not None:
+        write_history_page(folder)
     return chosen

@@ -1,6 +1,7 @@
 """What a run hands back: the run itself, and what was written."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import pyarrow as pa
 
-from pca_tasks.core import Array
+from pca_tasks.core.fitted import Fitted
 from pca_tasks.errors import PCAError
 from pca_tasks.model import Model, ModelSet
 from pca_tasks.publish.documents import load_document
@@ -19,6 +20,8 @@ from pca_tasks.publish.run_tables import read_table
 from pca_tasks.publish.sinks.sink import Sink
 from pca_tasks.publish.versions import Version, find_version
 from pca_tasks.report.fleet_story import story_of
+from pca_tasks.report.score_plot import score_plot
+from pca_tasks.report.sights import Sights
 from pca_tasks.scoring.frames import to_frame
 from pca_tasks.storage.credentials import Credentials
 from pca_tasks.storage.location import Location, NotFound, Place
@@ -129,7 +132,7 @@ class Run(_Findings):
         folder: Location,
         record: RunFile,
         model: Model | ModelSet,
-        sample: Array | None = None,
+        sights: Sights | None = None,
         tables: Mapping[str, pa.Table] | None = None,
     ) -> None:
         super().__init__(folder, record, model, tables or {})
@@ -137,7 +140,7 @@ class Run(_Findings):
         self.run_id: str = record.run_id
         self.held: str | None = record.held
         self.files_read: int = record.files_read
-        self._sample = sample
+        self._sights = sights
 
     def scores(self) -> pd.DataFrame:
         """Read all scores into memory.
@@ -173,8 +176,12 @@ class Run(_Findings):
 
     @cached_property
     def story(self) -> "Story":
-        """What the report says, as plain data. Its `headline` is the run in a sentence or two."""
-        return story_of(self.record, self.model.fitted, self._sample)
+        """What the report says, as plain data. `verdict` says whether to look, and `headline` what happened."""
+        groups = None
+        if self.record.groups is not None:
+            with suppress(NotFound):  # pruned since
+                groups = self._table("groups")
+        return story_of(self.record, self.model.fitted, self._sights, groups)
 
     def html(self) -> str:
         """Write the report.
@@ -190,18 +197,30 @@ class Run(_Findings):
 
         return page(self.story)
 
-    def figures(self) -> "dict[str, Figure]":
+    def figures(self, *, label: str | None = None, components: tuple[int, int] = (1, 2)) -> "dict[str, Figure]":
         """Draw the report's charts.
 
+        Args:
+            label: The carried column that colours the score plot. Unset: as in the report.
+            components: The two that it shows, from 1 to at most 10.
+
         Returns:
-            matplotlib figures by name.
+            matplotlib figures by name. The score plot is "biplot". A run from `open_run` lacks the charts of rows.
+
+        Raises:
+            PCAError: The run has no such column or component, or no score plot.
 
         Example:
-            >>> done.figures()["scree"].savefig("scree.png")
+            >>> done.figures(label="cultivar", components=(1, 3))["biplot"].savefig("scores.png")
         """
         from pca_tasks.report.figures import figures
 
-        return figures(self.story)
+        chosen, fitted = [], self.model.fitted
+        if label is not None or tuple(components) != (1, 2):
+            if self._sights is None or not isinstance(fitted, Fitted):
+                raise PCAError("This run has no score plot: it has groups, or was opened after it ran.")
+            chosen = [score_plot(fitted, self._sights, label, components)]
+        return figures(self.story, chosen)
 
     def _read(self, name: str, rows: int) -> pd.DataFrame:
         return to_frame(pa.concat_tables(list(read_parts(self._folder / name, rows))))
@@ -248,6 +267,7 @@ class Written(_Findings):
         self.path = public_path(sink.path)
         self.scores_path = sink.scores_path and public_path(sink.scores_path)
         self.rejected_path = sink.rejected_path and public_path(sink.rejected_path)
+        self.output = sink.output
         self.run: Run | None = None
         if sink.output is not None:
             self.run = run

@@ -8,8 +8,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from pca_tasks.core import Array
-from pca_tasks.core.sample import join
+from pca_tasks.core.fitted import Fitted
 from pca_tasks.engine.incremental import tidy_cache
 from pca_tasks.engine.job import Job
 from pca_tasks.errors import DriftDetected, PCAError, quoted
@@ -25,7 +24,11 @@ from pca_tasks.publish.run_file import RunFile
 from pca_tasks.publish.run_tables import write_table
 from pca_tasks.publish.sinks import sink_for
 from pca_tasks.publish.sinks.run_folder import RunFolder
+from pca_tasks.report.sights import Sights
+from pca_tasks.report.trend import write_history_page
 from pca_tasks.scoring.outcome import Outcome
+from pca_tasks.scoring.projection import Projection
+from pca_tasks.scoring.tracing import traces_of_worst
 from pca_tasks.storage.location import Location
 
 
@@ -52,8 +55,10 @@ def write_parquet(scores: Scores, target: Location, job: Job) -> Written:
             record.new_causes = new_causes(record, Output(sink.output))
         if scores.fit is None and record.drift and plan.settings.on_drift == "fail":
             raise _drift_error(record)
-        run = Run(sink.path, record, decision.model, _rows_to_plot(scores, outcome), tables)
+        run = Run(sink.path, record, decision.model, _sights(scores, projection, outcome, record), tables)
         sink.commit(record, partial(_attach, run, tables, with_report=plan.settings.report))
+    if sink.output is not None and plan.settings.report:
+        write_history_page(Output(sink.output))
     if scores.fit is not None:
         tidy_cache(plan)
     return Written(sink, run)
@@ -67,12 +72,18 @@ def _attach(run: Run, tables: Mapping[str, pa.Table], folder: Location, *, with_
         (folder / "report.html").write(run.html().encode())
 
 
-def _rows_to_plot(scores: Scores, outcome: Outcome) -> Array | None:
-    if scores.model.layout.keys:
+def _sights(scores: Scores, projection: Projection, outcome: Outcome, record: RunFile) -> Sights | None:
+    plan, fitted = projection.plan, projection.fitted
+    if outcome.picks is None:
+        if isinstance(fitted, Fitted) and scores.trainings:
+            return Sights.of_sample(scores.trainings[0].sampled_rows, fitted, plan.layout, record)
         return None
-    if outcome.samples:
-        return join(outcome.samples).rows
-    return next((training.sampled_rows for training in scores.trainings.values()), None)
+    picks, traces = outcome.picks.settled(), []
+    if plan.settings.report:
+        traces = traces_of_worst(projection, outcome.episodes)
+    inputs = [(item.name, item.rows) for item in plan.dataset.inputs]
+    carried = [field.name for field in plan.roles.carried if field.name in picks.cells.column_names]
+    return Sights(picks, plan.layout, inputs, carried, projection.label, traces)
 
 
 def _drift_error(record: RunFile) -> DriftDetected:

@@ -16,7 +16,7 @@ from pca_tasks.features.fleet import Fleet, silent_groups
 from pca_tasks.features.groups import UNSEEN
 from pca_tasks.features.keys import Key
 from pca_tasks.features.verdict import Failure, Rejects
-from pca_tasks.fitting.result import FitResult
+from pca_tasks.fitting.result import Change, FitResult
 from pca_tasks.publish.run_file import GroupRecord, GroupsRecord, Status
 from pca_tasks.publish.run_tables import with_keys
 from pca_tasks.scoring.outcome import Outcome
@@ -42,7 +42,7 @@ class _Group:
     held: str | None = None
     wild_rows: int = 0
     rows_left_out: int = 0
-    angle: float | None = None
+    change: Change | None = None
 
     @property
     def drifted_features(self) -> list[str]:
@@ -95,7 +95,7 @@ def group_table(
         columns["rows_left_out"] = pa.array([group.rows_left_out for group in groups], pa.int64())
     columns |= _drift(groups, is_compared=bool(drifts) or fit is None)
     columns |= {"status": pa.array(statuses), "why": pa.array(whys)} | _models(
-        groups, is_refit=bool(fit and fit.angles)
+        groups, is_refit=bool(fit and fit.changes)
     )
 
     kept = columns["variance_kept"].drop_null().to_pylist()
@@ -142,7 +142,7 @@ def _groups(
     if fit is None:
         return groups + [_Group(key) for key in silent_groups(fleet, known)]
     for number, group in enumerate(groups):
-        group.wild_rows, group.angle = fit.wild_rows.get(number, 0), fit.angles.get(number)
+        group.wild_rows, group.change = fit.wild_rows.get(number, 0), fit.changes.get(number)
         group.held, group.rows_left_out = fit.held_groups.get(number), fit.left_out.get(number, 0)
     return groups + [_Group(key) for key in fit.silent]
 
@@ -178,7 +178,8 @@ def _models(groups: Sequence[_Group], *, is_refit: bool) -> dict[str, pa.Array]:
         "variance_kept": pa.array([model and model.variance_ratio.sum() for model in models], pa.float64()),
     }
     if is_refit:
-        columns["subspace_angle"] = pa.array([group.angle for group in groups], pa.float64())
+        for name in ("subspace_angle", "variance_held"):
+            columns[name] = pa.array([getattr(group.change, name, None) for group in groups], pa.float64())
     return columns
 
 

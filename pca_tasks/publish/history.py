@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from pca_tasks.errors import PCAError
 from pca_tasks.publish.documents import load_document
@@ -39,6 +39,8 @@ class RunSummary(StoredPart):
     n_components: int | None = None
     variance_kept: float | None = None
     pruned: bool = False
+    needs_a_look: bool = False
+    """For a serious episode of a scoring run, or for one of its groups."""
 
     @classmethod
     def of(cls, folder: Location) -> "RunSummary":
@@ -48,6 +50,8 @@ class RunSummary(StoredPart):
         summary = cls(**alike, kind="fit" if record.fit else "scoring", drifted_features=features)
         if record.alarms is not None:
             summary.rows_alarmed = record.alarms.rows
+        has_alarm = record.fit is None and record.alarms is not None and record.alarms.serious > 0
+        summary.needs_a_look = has_alarm or bool(record.groups and record.groups.worst)
         if record.fit and record.fit.n_components is not None:
             summary.n_components, summary.variance_kept = record.fit.n_components, record.fit.variance_kept
         elif record.fit:  # before format 3 only the model has them
@@ -55,6 +59,9 @@ class RunSummary(StoredPart):
                 shares = load_document(ModelFile, folder / "model.json").explained_variance_ratio
                 summary.n_components, summary.variance_kept = len(shares), sum(shares)
         return summary
+
+
+_SUMMARIES = TypeAdapter(list[RunSummary], config=ConfigDict(defer_build=True))
 
 
 class Promotion(StoredPart):
@@ -86,6 +93,19 @@ class History:
         run_ids = kept | set(self._ids("runs"))  # in this order, since a run is summarized before it is deleted
         found = requests_to([self.root]).map(self.run, run_ids)
         return sorted(filter(None, found), key=lambda run: recency(run.run_id, run.date))
+
+    def runs_by_index(self) -> list[RunSummary]:
+        """The same, but each run's record is read only once. The index that allows that is only a shortcut."""
+        index, known = self.root / "_history" / "index.json", {}
+        with suppress(PCAError, ValidationError):
+            known = {run.run_id: run for run in _SUMMARIES.validate_json(index.read())}
+        kept = {name for name in (self.root / "runs").names() if re.fullmatch(RUN_ID, name)}
+        run_ids = kept | set(self._ids("runs"))
+        new = list(filter(None, requests_to([self.root]).map(self.run, run_ids - known.keys())))
+        runs = [*new, *(known[name].model_copy(update={"pruned": name not in kept}) for name in run_ids & known.keys())]
+        if new:
+            index.write(_SUMMARIES.dump_json(runs))
+        return sorted(runs, key=lambda run: recency(run.run_id, run.date))
 
     def run(self, run_id: str) -> RunSummary | None:
         """None if there never was such a whole run."""

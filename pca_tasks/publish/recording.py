@@ -25,6 +25,7 @@ from pca_tasks.sources.chunks import EMPTY_ROWS
 from pca_tasks.sources.inputs import Input
 
 _MOST_CAUSES = 20
+_VAST = 1e300  # JSON has no infinity
 
 
 def record_of(
@@ -79,6 +80,9 @@ def record_of(
     if drifts:
         drift = Drift.worst_of(drifts.values())
         record.drift, record.drift_size, record.moved = drift.found, drift.size, drift.moves
+        record.features_moved = len(drift.moved)
+    if outcome.picks is not None:
+        record.cells_filled, record.worst_row = outcome.filled, min(float(outcome.picks.severity.max()), _VAST)
 
     tables = {}
     if plan.layout.keys:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from pca_tasks.core.drift import Move
+from pca_tasks.errors import count
 from pca_tasks.fitting.result import FitRecord
 from pca_tasks.storage.lakehouse.snapshot import Snapshot
 from pca_tasks.storage.records import StoredPart
@@ -100,13 +101,19 @@ class RunFile(StoredPart):
     rows_flagged: int
     rows_filtered: int = 0
     """By where. They are not among rows_in."""
+    cells_filled: int | None = None
+    """Gaps in the scored rows. Null without scores, and before format 4."""
+    worst_row: float | None = None
+    """How many times its limit the highest T² or SPE of any row is. Null likewise."""
     files_read: int
     drift: bool | None
     """Null where there was no earlier model to compare with."""
     drift_size: float | None = None
     """That of the worst feature, where 1 is the threshold. Null without a model to compare with, and in format 1."""
     moved: list[Move]
-    """The features behind the drift."""
+    """The features behind the drift; the worst 20."""
+    features_moved: int = 0
+    """How many there are in all. 0 before format 4."""
     causes: dict[str, int]
     """Flagged rows by the feature that contributed most; the top 20."""
     failed_checks: list[FailedCheck]
@@ -140,6 +147,8 @@ class RunFile(StoredPart):
         counts = f"{scored}, {self.rows_rejected:,} rejected, {self.rows_flagged:,} flagged"
         if self.alarms is not None:
             counts += f", {self.alarms.rows:,} alarmed"
+        if self.cells_filled:
+            counts += f"; {count(self.cells_filled, 'cell')} filled"
         if self.rows_filtered:
             counts += f"; {self.rows_filtered:,} more left out by where"
         return counts

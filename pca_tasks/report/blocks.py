@@ -7,7 +7,9 @@ from typing import Any, Literal
 from pca_tasks.core import Array
 from pca_tasks.errors import printable, shorten
 
-BLUE, GREY, RED, INK = "#2f6fde", "#b4bcc9", "#d9480f", "#1c2433"
+BLUE, GREY, RED, INK, GREEN = "#2f6fde", "#b4bcc9", "#d9480f", "#1c2433", "#2b8a3e"
+# For the levels of a label. None is red, which marks alarms.
+LEVEL_COLOURS = (BLUE, "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#8a63d2", "#a6761d", "#b5bd00", "#0b8793")
 
 
 def label(name: str, most: int = 60) -> str:
@@ -29,17 +31,25 @@ class Table:
     formats: Sequence[str]  # a format spec for each column of numbers, or "figure"; "" for text
     rows: Sequence[Sequence[Any]]
     more: int = 0  # rows that were left off
+    rest: str = "run.json"  # where all rows are
+    page_rows: int = 50
 
-    def shown(self, most: int) -> tuple[list[list[str]], int]:
-        """The text of the first rows, and the number of rows beyond them."""
+    def shown(self, most: int) -> tuple[list[list[str]], str]:
+        """The text of the first rows; and what is said of those beyond them, if there are any."""
         cells = [
-            [
-                figure(value) if spec == "figure" else format(value, spec)
-                for value, spec in zip(row, self.formats, strict=True)
-            ]
-            for row in self.rows[:most]
+            [_cell(value, spec) for value, spec in zip(row, self.formats, strict=True)] for row in self.rows[:most]
         ]
-        return cells, self.more + len(self.rows) - len(cells)
+        if more := self.more + len(self.rows) - len(cells):
+            return cells, f"and {more:,} more, in {self.rest}"
+        return cells, ""
+
+
+def _cell(value: Any, spec: str) -> str:
+    if value is None:
+        return ""
+    if spec == "figure":
+        return figure(value)
+    return format(value, spec)
 
 
 @dataclass(frozen=True)
@@ -60,13 +70,14 @@ class Axis:
 
 @dataclass(frozen=True)
 class Marks:
-    """A rule spans the chart at one x or y. Arrows start at the origin, and are numbered from 1."""
+    """A rule spans the chart at one x or y, and a band between two."""
 
-    kind: Literal["bars", "line", "points", "arrows", "x-rule", "y-rule"]
+    kind: Literal["bars", "line", "points", "x-rule", "y-rule", "x-band", "y-band"]
     x: Sequence[float] | Array
     y: Sequence[float] | Array
     colour: str
-    text: str = ""  # beside a rule
+    text: str = ""  # above an x-rule
+    rows: Sequence[int] | Array = ()  # of points: each one's place in the story's names
 
 
 @dataclass(frozen=True)
@@ -75,17 +86,65 @@ class Chart:
     x: Axis
     y: Axis
     marks: Sequence[Marks]
-    legend: Sequence[tuple[str, str]] = ()  # a colour or an arrow's number, and its meaning
+    legend: Sequence[tuple[str, str]] = ()  # a colour, and its meaning
     height: int = 240
+
+
+@dataclass(frozen=True)
+class ScorePlot:
+    """Rows on any two of the leading components."""
+
+    key: str
+    axes: Sequence[Axis]  # for each component
+    scores: Array  # m × components
+    rows: Array  # each point's place in the story's names
+    is_flagged: Array
+    levels: Array  # each point's place in the legend
+    legend: Sequence[tuple[str, str]]
+    legend_title: str
+    point_names: Sequence[str]  # to write beside the points of a small table; or none
+    features: Sequence[str]  # the strongest
+    loadings: Array  # those × components
+    arrows: int = 6
+    shown: tuple[int, int] = (0, 1)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A small square for each group."""
+
+    key: str
+    colours: Sequence[str]
+    names: Sequence[str]
+    legend: Sequence[tuple[str, str]]
+
+
+Block = Table | Heatmap | Chart | ScorePlot | Tiles
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     lead: str
-    blocks: Sequence[Table | Heatmap | Chart] = ()
-    shows_rows: bool = False  # single rows appear, so it stays out of Prefect's artifacts
+    blocks: Sequence[Block] = ()
+    only_in: Literal["page", "summary", None] = None  # what shows single rows must stay out of Prefect's artifacts
     folded: bool = False
+
+
+@dataclass(frozen=True)
+class Verdict:
+    troubles: Sequence[str]  # that need a look, each a sentence
+    reassurances: Sequence[str]
+
+    @property
+    def title(self) -> str:
+        if self.troubles:
+            return "Needs a look"
+        return "Nothing to do"
+
+    @property
+    def sentences(self) -> list[str]:
+        return [*self.troubles, *self.reassurances]
 
 
 @dataclass(frozen=True)
@@ -95,7 +154,12 @@ class Story:
     headline: str
     figures: Sequence[tuple[str, str]]  # a number, and what it counts
     sections: Sequence[Section] = field(default_factory=list)
-    alarming: bool = False
+    verdict: Verdict | None = None
+    names: Sequence[str] = ()  # of the rows that its charts show
+
+    @property
+    def alarming(self) -> bool:
+        return bool(self.verdict and self.verdict.troubles)
 
     def table(self, key: str) -> Table | None:
         tables = (block for section in self.sections for block in section.blocks if isinstance(block, Table))

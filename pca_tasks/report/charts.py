@@ -1,104 +1,61 @@
-"""The charts, as plain data that any renderer can draw."""
-
-import math
+"""The charts of a model, as plain data that any renderer can draw."""
 
 import numpy as np
 
 from pca_tasks.core import Array
 from pca_tasks.core.fitted import Fitted
-from pca_tasks.core.judge import Diagnosis
-from pca_tasks.report.blocks import BLUE, GREY, INK, RED, Axis, Chart, Heatmap, Marks, figure, label
+from pca_tasks.report import axes
+from pca_tasks.report.blocks import BLUE, GREY, INK, RED, Chart, Heatmap, Marks, label
 
-_MAX_BARS = 150
-_MAX_ARROWS = 8
+MOST_BARS = 40
+_MOST_LINE_POINTS = 150
+_TALL_BAR = 0.2  # of all variance. With a lower first bar, the running total would dwarf the bars
 _HEAT_FEATURES, _HEAT_COMPONENTS = 30, 10
 
 
-def scree(fitted: Fitted) -> Chart:
+def scree(fitted: Fitted) -> list[Chart]:
+    """With the running total in a chart of its own, where the bars need their own scale or cannot reach k."""
     k = fitted.k
     share = fitted.spectrum[: max(k + 5, 2 * k, 20)] / fitted.total_variance
-    n = len(share)
-    numbers, cumulative = np.arange(1, n + 1), share.cumsum()
-    shown = np.unique(np.linspace(0, n - 1, min(n, _MAX_BARS)).round().astype(int))
-    kept, dropped = shown[shown < k], shown[shown >= k]
+    numbers, total = np.arange(1, len(share) + 1), share.cumsum()
+    bars, at_k = min(len(share), MOST_BARS), Marks("x-rule", [k + 0.5], [], RED, f"k = {k}")
     marks = [
-        Marks("bars", numbers[kept], share[kept], BLUE),
-        Marks("bars", numbers[dropped], share[dropped], GREY),
-        Marks("line", numbers[shown], cumulative[shown], INK),
-        Marks("x-rule", [k + 0.5], [], RED, f"k = {k}"),
+        Marks("bars", numbers[:bars][:k], share[:bars][:k], BLUE),
+        Marks("bars", numbers[k:bars], share[k:bars], GREY),
     ]
-    ticks = [(at, f"{at:g}") for at in _ticks(1, n, 8) if at.is_integer()]
-    legend = [(BLUE, "kept"), *([(GREY, "dropped")] if len(dropped) else []), (INK, "running total")]
-    return Chart(
-        "scree", Axis("component", 0.4, n + 0.6, ticks), _percent("share of variance", cumulative[-1]), marks, legend
-    )
+    legend = [(BLUE, "kept")]
+    if k < bars:
+        legend.append((GREY, "dropped"))
+    if k <= bars:
+        marks.append(at_k)
+    x = axes.counting("component", 1, bars, 8)
+    if share[0] >= _TALL_BAR and len(share) <= MOST_BARS:
+        marks.append(Marks("line", numbers, total, INK))
+        return [
+            Chart("scree", x, axes.percent("share of variance", total[-1]), marks, [*legend, (INK, "running total")])
+        ]
+    shown = np.unique(np.linspace(0, len(share) - 1, _MOST_LINE_POINTS).round().astype(int))
+    line = [Marks("line", numbers[shown], total[shown], INK), at_k]
+    return [
+        Chart("scree", x, axes.percent("share of variance", share[0]), marks, legend, 200),
+        Chart(
+            "running-total",
+            axes.counting("components", 1, len(share), 6),
+            axes.percent("running total", total[-1]),
+            line,
+            height=140,
+        ),
+    ]
 
 
 def loadings_heatmap(fitted: Fitted) -> Heatmap:
-    """Each shown component's strongest features, in the source's order."""
+    """The strongest features, in the source's order."""
     loadings = fitted.loadings[:, :_HEAT_COMPONENTS]
-    rows = strongest_features(loadings, _HEAT_FEATURES)
-    return Heatmap(
-        "loadings", [label(fitted.features[i], 40) for i in rows], fitted.score_names[:_HEAT_COMPONENTS], loadings[rows]
-    )
+    rows = np.sort(strongest_features(loadings, _HEAT_FEATURES))
+    names = [label(fitted.features[i], 40) for i in rows]
+    return Heatmap("loadings", names, fitted.score_names[:_HEAT_COMPONENTS], loadings[rows])
 
 
 def strongest_features(loadings: Array, most: int) -> Array:
-    by_rank = np.argsort(-np.abs(loadings), axis=0, kind="stable")[:most].ravel()
-    return np.sort(list(dict.fromkeys(by_rank.tolist()))[:most])
-
-
-def biplot(fitted: Fitted, found: Diagnosis) -> Chart:
-    points = found.scores[:, :2].astype(np.float64)
-    usual = np.sqrt(fitted.basis.variance[:2]) / fitted.score_unit[:2]
-    reach = 1.3 * np.maximum(np.quantile(np.abs(np.nan_to_num(points)), 0.99, axis=0), 2 * usual)
-    points = np.nan_to_num(points).clip(-reach, reach)  # far rows sit on the edge
-    arrows = fitted.loadings[:, :2]
-    chosen = np.argsort(-np.linalg.norm(arrows, axis=1), kind="stable")[:_MAX_ARROWS]
-    tips = arrows[chosen] * 0.85 / (np.abs(arrows[chosen]) / reach).max()
-    marks = [
-        Marks("points", points[~found.outlier, 0], points[~found.outlier, 1], BLUE),
-        Marks("points", points[found.outlier, 0], points[found.outlier, 1], RED),
-        Marks("arrows", tips[:, 0], tips[:, 1], INK),
-    ]
-    x, y = (
-        Axis(
-            f"pc{i + 1} ({fitted.variance_ratio[i]:.1%})", -end, end, [(at, f"{at:.3g}") for at in _ticks(-end, end, 6)]
-        )
-        for i, end in enumerate(reach)
-    )
-    legend = [(str(number), label(fitted.features[i], 40)) for number, i in enumerate(chosen, 1)]
-    if found.outlier.any():
-        legend.append((RED, "flagged row"))
-    return Chart("biplot", x, y, marks, legend, 380)
-
-
-def control(key: str, title: str, values: Array, limit: float) -> Chart:
-    """A statistic row by row, on a log scale: faults can be a million times the limit."""
-    line = math.log10(limit)
-    logs = np.log10(np.nan_to_num(values, nan=np.inf).clip(limit / 1e3, limit * 1e9))
-    low, high = min(np.quantile(logs, 0.005), line - 1), max(logs.max(), line + 0.3) + 0.1
-    logs, above = logs.clip(low), logs > line
-    position = (np.arange(len(logs)) + 0.5) / len(logs)
-    marks = [
-        Marks("points", position[~above], logs[~above], BLUE),
-        Marks("points", position[above], logs[above], RED),
-        Marks("y-rule", [], [line], RED, f"limit {figure(limit)}"),
-    ]
-    ticks = [(at, f"{10**at:,g}" if abs(at) < 5 else f"1e{at:.0f}") for at in _ticks(low, high, 4) if at.is_integer()]
-    return Chart(key, _percent("position in the input", 1), Axis(title, low - 0.05, high, ticks), marks, height=170)
-
-
-def _percent(title: str, most: float) -> Axis:
-    if most > 0.6:
-        high = 1.0
-    else:
-        high = most * 1.2
-    return Axis(title, 0, high, [(at, f"{at * 100:.3g}%") for at in _ticks(0, high, 5)])
-
-
-def _ticks(low: float, high: float, most: int) -> list[float]:
-    rough = (high - low) / most or 1
-    unit = 10.0 ** math.floor(math.log10(rough))
-    step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough * (1 - 1e-9))
-    return [float(f"{i * step:.12g}") for i in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
+    """From the strongest, by their largest loading on any of these components."""
+    return np.argsort(-np.abs(loadings).max(axis=1), kind="stable")[:most]

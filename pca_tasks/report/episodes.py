@@ -42,4 +42,4 @@ def _table(alarms: AlarmsRecord, record: RunFile) -> Table:
     if record.groups:
         columns, formats = ["group", *columns], ["", *formats]
         rows = [[label(key_in_words(episode.key)), *row] for episode, row in zip(alarms.worst, rows, strict=True)]
-    return Table("episodes", columns, formats, rows, alarms.serious - len(rows))
+    return Table("episodes", columns, formats, rows, alarms.serious - len(rows), "episodes.parquet", 10)

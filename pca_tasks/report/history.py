@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from pca_tasks.report.story import names
+from pca_tasks.report.words import names
 
 _NUMBERS = {"rows", "rejected", "flagged", "k", "variance"}
 

@@ -19,9 +19,12 @@ def escape(text: str) -> str:
 
 def markdown(story: Story) -> str:
     parts = [f"**{escape(story.headline)}**", escape(story.subtitle)]
+    if verdict := story.verdict:
+        sign = "🔴" if story.alarming else "🟢"
+        parts.insert(0, f"{sign} **{verdict.title}.** {escape(' '.join(verdict.sentences))}")
     for section in story.sections:
         blocks = [block for block in section.blocks if isinstance(block, Table | Chart)]
-        if not section.shows_rows and (blocks or not section.blocks):
+        if section.only_in != "page" and (blocks or not section.blocks):
             parts += [f"### {section.title}", escape(section.lead)]
             parts += [_table(block) if isinstance(block, Table) else _image(block) for block in blocks]
     return "\n\n".join(parts) + "\n"
@@ -33,7 +36,7 @@ def _table(table: Table) -> str:
     lines = [table.columns, ["--:" if spec else ":--" for spec in table.formats], *rows]
     text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     if more:
-        text += f"\n\nand {more:,} more"
+        text += f"\n\n{escape(more)}"
     return text
 
 

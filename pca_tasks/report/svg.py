@@ -1,16 +1,12 @@
 """Draws a chart as SVG. Positions are percentages, so the plot stretches while its text keeps its size."""
 
-import math
 from collections.abc import Iterator
 from html import escape
-
-import numpy as np
 
 from pca_tasks.report.blocks import Axis, Chart, Marks
 
 _MUTED, _GRID = "#667085", "#e7eaf0"
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 20, 32, 44
-_NARROWEST = 260  # the plot's width on a phone
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 36, 36, 44
 
 
 def plot(chart: Chart, size: str | None = None) -> str:
@@ -50,7 +46,7 @@ def _axes(chart: Chart) -> Iterator[str]:
     for at, text in chart.x.ticks:
         yield _text(_along(chart.x, at), 100, 0, 17, "middle", text)
     yield _line(0, 100, 100, 100, f'stroke="{_MUTED}" stroke-opacity=".5"')
-    yield _text(50, 100, 0, 35, "middle", chart.x.title) + _text(0, 0, -40, -15, "start", chart.y.title)
+    yield _text(50, 100, 0, 35, "middle", chart.x.title) + _text(0, 0, -44, -19, "start", chart.y.title)
 
 
 def _draw(marks: Marks, chart: Chart) -> Iterator[str]:
@@ -58,48 +54,32 @@ def _draw(marks: Marks, chart: Chart) -> Iterator[str]:
     ys = [100 - _along(chart.y, y) for y in marks.y]
     colour = marks.colour
     dashed = f'stroke="{colour}" stroke-dasharray="4 3"'
-    haloed = f'fill="{colour}" font-weight="600" stroke="#fff" stroke-width="4" paint-order="stroke"'
     if marks.kind == "bars":
         width = 75 / (chart.x.high - chart.x.low)
-        for x, y in zip(xs, ys, strict=True):
-            size = f'width="{width:.2f}%" height="{100 - y:.2f}%"'
-            yield f'<rect x="{x - width / 2:.2f}%" y="{y:.2f}%" {size} fill="{colour}"/>'
+        yield from (_box(x - width / 2, y, x + width / 2, 100, f'fill="{colour}"') for x, y in zip(xs, ys, strict=True))
     elif marks.kind == "line":
-        for i in range(1, len(xs)):
-            yield _line(xs[i - 1], ys[i - 1], xs[i], ys[i], f'stroke="{colour}" stroke-width="1.5"')
-        if len(xs) <= 40:
-            yield _dots(xs, ys, colour, 2.5, 1)
+        points = " ".join(f"{x:.2f},{y:.2f}" for x, y in zip(xs, ys, strict=True))
+        style = f'fill="none" stroke="{colour}" stroke-width="1.5" vector-effect="non-scaling-stroke"'
+        stretched = 'viewBox="0 0 100 100" preserveAspectRatio="none" overflow="visible"'
+        yield f'<svg {stretched}><polyline points="{points}" {style}/></svg>'
     elif marks.kind == "points":
-        radius, opacity = 3, 0.6
-        if sum(len(others.x) for others in chart.marks) >= 500:  # crowded
-            radius, opacity = 2, 0.5
-        yield _dots(xs, ys, colour, radius, opacity)
+        radius = 3
+        if sum(len(others.rows) for others in chart.marks) >= 500:  # crowded
+            radius = 2
+        places = zip(xs, ys, marks.rows, strict=True)
+        dots = "".join(f'<circle cx="{x:.1f}%" cy="{y:.1f}%" r="{radius}" data-row="{row}"/>' for x, y, row in places)
+        yield f'<g fill="{colour}" fill-opacity=".7">{dots}</g>'
     elif marks.kind == "x-rule":
-        if xs[0] > 80:
-            side = (-6, "end")
-        else:
-            side = (6, "start")
-        yield _line(xs[0], 0, xs[0], 100, dashed) + _text(xs[0], 62, side[0], 0, side[1], marks.text, haloed)
+        yield _line(xs[0], 0, xs[0], 100, dashed)
+        if marks.text:  # above the plot, and clear of its title
+            yield _text(min(xs[0], 94), 0, 0, -4, "middle", marks.text, f'fill="{colour}" font-weight="600"')
     elif marks.kind == "y-rule":
-        yield _line(0, ys[0], 100, ys[0], dashed) + _text(100, ys[0], 0, -6, "end", marks.text, haloed)
+        yield _line(0, ys[0], 100, ys[0], dashed)
+    elif marks.kind == "x-band":
+        yield _box(xs[0], 0, max(xs[1], xs[0] + 0.5), 100, f'fill="{colour}" fill-opacity=".14"')
     else:
-        yield from _arrows(xs, ys, colour, chart)
+        yield _box(0, ys[1], 100, max(ys[0], ys[1] + 1), f'fill="{colour}" fill-opacity=".2"')
 
 
-def _dots(xs: list[float], ys: list[float], colour: str, radius: float, opacity: float) -> str:
-    dots = "".join(f'<circle cx="{x:.2f}%" cy="{y:.2f}%" r="{radius}"/>' for x, y in zip(xs, ys, strict=True))
-    return f'<g fill="{colour}" fill-opacity="{opacity}">{dots}</g>'
-
-
-def _arrows(xs: list[float], ys: list[float], colour: str, chart: Chart) -> Iterator[str]:
-    origin = np.array([_along(chart.x, 0), 100 - _along(chart.y, 0)])
-    pixels = np.array([_NARROWEST, chart.height]) / 100
-    badges: list[np.ndarray] = []
-    for tip in np.column_stack([xs, ys]):
-        yield _line(origin[0], origin[1], tip[0], tip[1], f'stroke="{colour}" stroke-width="1.3" stroke-opacity=".75"')
-        yield _dots([tip[0]], [tip[1]], colour, 2.5, 1)
-        # Features that point the same way would hide each other's numbers: slide down the shaft.
-        places = [origin + (tip - origin) * share for share in np.linspace(1, 0.2, 33)]
-        badges.append(next((p for p in places if all(math.dist(p * pixels, b * pixels) > 17 for b in badges)), tip))
-    for number, (x, y) in enumerate(badges, 1):
-        yield _dots([x], [y], colour, 8.5, 1) + _text(x, y, 0, 4, "middle", str(number), 'fill="#fff" font-size="11"')
+def _box(left: float, top: float, right: float, bottom: float, style: str) -> str:
+    return f'<rect x="{left:.2f}%" y="{top:.2f}%" width="{right - left:.2f}%" height="{bottom - top:.2f}%" {style}/>'

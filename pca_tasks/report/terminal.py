@@ -13,7 +13,10 @@ _BAR_WIDTH = 24
 
 def summary(story: Story, facts: list[tuple[str, str]], *, ascii_only: bool = False) -> Group:
     """Every cell is Text, so that rich reads no markup in a user's names."""
-    parts: list[RenderableType] = [Text(story.headline, style="bold red" if story.alarming else "bold"), ""]
+    parts: list[RenderableType] = [Text(story.headline, style="bold"), ""]
+    if verdict := story.verdict:
+        title = (f"{verdict.title}. ", "bold red" if story.alarming else "bold green")
+        parts.insert(0, Text.assemble(title, " ".join(verdict.sentences)))
     columns = story.table("columns")
     roles = []
     if columns:
@@ -30,7 +33,7 @@ def summary(story: Story, facts: list[tuple[str, str]], *, ascii_only: bool = Fa
     return Group(*parts)
 
 
-def _table(table: Table, brick: str) -> RichTable:
+def _table(table: Table, brick: str) -> RenderableType:
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim")
     for name, spec in zip(table.columns, table.formats, strict=True):
         shown.add_column(name, justify="right" if spec else "left", overflow="fold")
@@ -41,5 +44,5 @@ def _table(table: Table, brick: str) -> RichTable:
             bar = [Text(brick * max(1, round(_BAR_WIDTH * row[2] / max(r[2] for r in table.rows))), style="blue")]
         shown.add_row(*map(Text, cells), *bar)
     if more:
-        shown.add_row(Text(f"and {more:,} more", style="dim"))
+        return Group(shown, Text(more, style="dim"))
     return shown

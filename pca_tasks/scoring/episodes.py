@@ -29,6 +29,7 @@ class Episodes(NamedTuple):
     causes: Array  # the feature that most of those rows blame
     is_serious: Array
     sizes: Array  # its rows, times the share by which its peak lies above the usual level
+    spans: Array  # the positions in the source of its first and last row
 
     def serious(self) -> Array:
         """Their positions, the largest first."""
@@ -43,6 +44,8 @@ class _Bursts(NamedTuple):
     first_clocks: Array
     last_clocks: Array
     peaks: Array
+    first_positions: Array
+    last_positions: Array
 
 
 class EpisodeFinder:
@@ -53,24 +56,25 @@ class EpisodeFinder:
         for group, model in models.items():
             self._usual[group], self._limit[group] = model.usual, model.limit
         self._clocks = np.zeros(groups, np.int64)  # each group's rows so far, where a restart counts as a long quiet
-        self._bursts = [_Bursts(*np.zeros((4, 0), np.int64))]
+        self._bursts = [_Bursts(*np.zeros((6, 0), np.int64))]
         self._starts, self._ends = [pa.array([], time_type)], [pa.array([], time_type)]
         self._blames = [np.zeros((3, 0), np.int64)]  # a burst by its number, a feature, and the rows that blame it
         self._count = 0
 
-    def take(self, batch: Unsmoothed, alarms: Alarms, times: pa.Array) -> None:
-        """`times` is in the rows' own order."""
+    def take(self, batch: Unsmoothed, alarms: Alarms, times: pa.Array, positions: Array) -> None:
+        """`times` and `positions` are in the rows' own order."""
         rows = np.flatnonzero(alarms.alarm)
         groups, clocks = batch.groups[rows], self._advance(batch, rows)
         if not len(rows):
             return
         numbers, firsts, lasts = _join(groups, clocks, clocks)
         peaks = np.maximum.reduceat(alarms.surprise[rows], firsts)
-        self._bursts.append(_Bursts(groups[firsts], clocks[firsts], clocks[lasts], peaks))
         self._blames.append(_add_up(self._count + numbers, alarms.cause[rows], np.ones(len(rows))))
         self._count += len(firsts)
         if batch.order is not None:
             rows = reordered(batch.order, rows)
+        ends = positions[rows[firsts]], positions[rows[lasts]]
+        self._bursts.append(_Bursts(groups[firsts], clocks[firsts], clocks[lasts], peaks, *ends))
         self._starts.append(times.take(rows[firsts]).cast(self._starts[0].type))
         self._ends.append(times.take(rows[lasts]).cast(self._ends[0].type))
 
@@ -90,7 +94,8 @@ class EpisodeFinder:
         usual = self._usual[groups]
         heights = np.sqrt(peaks) - usual
         is_serious = (heights >= SERIOUS_HEIGHT * (self._limit[groups] - usual)) | (rows >= SERIOUS_ROWS)
-        return Episodes(groups, starts, ends, rows, peaks, causes, is_serious, rows * heights / usual)
+        spans = np.column_stack([bursts.first_positions[order[firsts]], bursts.last_positions[order[lasts]]])
+        return Episodes(groups, starts, ends, rows, peaks, causes, is_serious, rows * heights / usual, spans)
 
     def _advance(self, batch: Unsmoothed, rows: Array) -> Array:
         """Move each group's clock past the batch, and tell it at these rows."""

@@ -10,6 +10,7 @@ from pca_tasks.core.sample import Sample
 from pca_tasks.features.verdict import Rejects
 from pca_tasks.scoring.episodes import Episodes
 from pca_tasks.scoring.following import Unsmoothed
+from pca_tasks.scoring.picking import Picks
 
 TakesBatch = Callable[[pa.RecordBatch], None]
 
@@ -24,8 +25,14 @@ class Outcome:
     rejected: list[pa.RecordBatch] = field(default_factory=list)
     unsmoothed: list[Unsmoothed] = field(default_factory=list)  # with time: for each batch of scores, what it lacks
     episodes: Episodes | None = None  # with time, and only of a whole run
+    filled: int = 0  # cells
+    picks: Picks | None = None
+    places: list[Array] = field(default_factory=list)  # with time: for each batch of scores, as in `Picks`
 
     def __add__(self, later: "Outcome") -> "Outcome":
+        picks = self.picks or later.picks
+        if self.picks and later.picks:
+            picks = self.picks + later.picks
         return Outcome(
             scored=self.scored + later.scored,
             rejects=self.rejects + later.rejects,
@@ -34,6 +41,9 @@ class Outcome:
             scores=self.scores + later.scores,
             rejected=self.rejected + later.rejected,
             unsmoothed=self.unsmoothed + later.unsmoothed,
+            filled=self.filled + later.filled,
+            picks=picks,
+            places=self.places + later.places,
         )
 
     def hand_over(self, on_scores: TakesBatch, on_rejected: TakesBatch) -> "Outcome":
@@ -42,4 +52,4 @@ class Outcome:
             on_scores(batch)
         for batch in self.rejected:
             on_rejected(batch)
-        return replace(self, scores=[], rejected=[], unsmoothed=[])
+        return replace(self, scores=[], rejected=[], unsmoothed=[], places=[])

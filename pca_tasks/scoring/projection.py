@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
 from pca_tasks.contract.checker import Checked, Checker
@@ -13,16 +14,18 @@ from pca_tasks.core.smoothing import Alarms
 from pca_tasks.core.stacks import reordered, undoing
 from pca_tasks.engine.plan import Plan
 from pca_tasks.engine.scan import Accumulator, scan, scan_by_unit
-from pca_tasks.errors import PCAError
+from pca_tasks.errors import PCAError, suggestion
 from pca_tasks.features.fleet import Fleet, models_by_group
 from pca_tasks.features.verdict import Rejects
 from pca_tasks.scoring.columns import scores_schema, with_surprise
 from pca_tasks.scoring.episodes import EpisodeFinder
-from pca_tasks.scoring.following import Follower, SeriesJudge, Unsmoothed
+from pca_tasks.scoring.following import Follower, SeriesJudge
 from pca_tasks.scoring.group_judge import GroupJudge
 from pca_tasks.scoring.outcome import Outcome, TakesBatch
+from pca_tasks.scoring.picking import Picker, can_be_shown, picked_names
 from pca_tasks.scoring.rejected import Rejector
 from pca_tasks.scoring.scorer import GroupScorer, PlainScorer, Scorer
+from pca_tasks.sources.columns import match_names
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,33 @@ class Projection:
         return {group: model.with_means_for_gaps() for group, model in models.items()}
 
     @cached_property
+    def label(self) -> str | None:
+        """The column that the option names."""
+        given, carried = self.plan.settings.label, self.plan.roles.carried
+        if given is None:
+            return None
+        names = [field.name for field in carried if can_be_shown(field.type)]
+        if found := match_names([given], names):
+            return found[given]
+        hint = suggestion(given, names) or " List it in keep, and not in exclude."
+        raise PCAError(f"label names {given!r}, which is no carried column of plain values.{hint}")
+
+    @cached_property
     def scorer(self) -> Scorer:
         plan, fitted, rejector, vector_type = self.plan, self.fitted, self.rejector, self._vector_type()
         if self._all_rows_passed:
             rejector = Rejector(())  # so that no column is read for it
         schema = scores_schema(plan.roles.carried, fitted.k, vector_type, plan.layout)
-        shared = (fitted.id, fitted.features, plan.roles.carried, schema, rejector, vector_type, self._sampling_rate())
+        shared = (
+            fitted.id,
+            fitted.features,
+            plan.roles.carried,
+            schema,
+            rejector,
+            vector_type,
+            self._sampling_rate(),
+            self._picker(schema),
+        )
         if plan.groups is None:
             return PlainScorer(*shared, self.models[0])
         models = self.models
@@ -70,11 +94,11 @@ class Projection:
         """Hand over each batch in this process, in order. They have the schemas of `scorer` and `rejector`."""
         total, completer = Outcome(), None
         if self._series_judge is not None:
-            completer = _Completer(self._series_judge, self.scorer.schema, self.plan.layout.placing_names[-1])
+            completer = _Completer(self._series_judge, self.scorer, self.plan.layout.placing_names[-1])
         with closing(scan_by_unit(self.plan.job, self.plan.dataset, self._checker, self.scorer)) as done:
             for _, _, outcome in done:
                 if completer is not None:
-                    outcome = replace(outcome, scores=list(map(completer.complete, outcome.scores, outcome.unsmoothed)))
+                    outcome = completer.complete(outcome)
                 total += outcome.hand_over(on_scores, on_rejected)
         if completer is not None:
             total = replace(total, episodes=completer.finder.episodes())
@@ -91,6 +115,15 @@ class Projection:
             return None
         models = {group: model.dynamics for group, model in self.models.items() if model.dynamics is not None}
         return SeriesJudge(models, len(self.plan.groups))
+
+    def _picker(self, schema: pa.Schema) -> Picker:
+        plan, first = self.plan, self.plan.layout.placing_names
+        if self.label is not None:
+            first = [*first, self.label]
+        limits = np.ones((len(plan.groups or [0]), 2 + self.needs_order))
+        for group, model in self.models.items():
+            limits[group] = list(model.limits_by_name.values())
+        return Picker(picked_names(schema, plan.roles.carried, first), limits, plan.dataset.rows)
 
     def _sampling_rate(self) -> Rate | None:
         plan, d = self.plan, len(self.fitted.features)
@@ -132,14 +165,18 @@ class Projection:
 class _Completer:
     """Adds the surprise to each batch of scores in turn, and notes the episodes."""
 
-    def __init__(self, judge: SeriesJudge, schema: pa.Schema, time: str) -> None:
-        self._schema, self._time = schema, time
-        kind = schema.field(time).type  # which may be a dictionary's
+    def __init__(self, judge: SeriesJudge, scorer: Scorer, time: str) -> None:
+        self._scorer, self._time = scorer, time
+        kind = scorer.schema.field(time).type  # which may be a dictionary's
         self._follower = Follower(judge)
         self.finder = EpisodeFinder(judge.models, judge.groups, getattr(kind, "value_type", kind))
 
-    def complete(self, scores: pa.RecordBatch, batch: Unsmoothed) -> pa.RecordBatch:
-        alarms = self._follower.take(batch)
-        self.finder.take(batch, alarms, scores.column(self._time))
-        back = undoing(batch.order)
-        return with_surprise(scores, Alarms(*(reordered(values, back) for values in alarms)), self._schema)
+    def complete(self, outcome: Outcome) -> Outcome:
+        completed = Outcome()
+        for scores, batch, places in zip(outcome.scores, outcome.unsmoothed, outcome.places, strict=True):
+            alarms = self._follower.take(batch)
+            self.finder.take(batch, alarms, scores.column(self._time), places[:, 0])
+            back = undoing(batch.order)
+            scores = with_surprise(scores, Alarms(*(reordered(values, back) for values in alarms)), self._scorer.schema)
+            completed += Outcome(scores=[scores], picks=self._scorer.picker.take(scores, places))
+        return replace(outcome, scores=completed.scores, picks=completed.picks)

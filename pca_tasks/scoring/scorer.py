@@ -19,6 +19,7 @@ from pca_tasks.scoring.columns import alarm_columns, score_columns, without_surp
 from pca_tasks.scoring.following import SeriesJudge
 from pca_tasks.scoring.group_judge import GroupJudge
 from pca_tasks.scoring.outcome import Outcome
+from pca_tasks.scoring.picking import Picker
 from pca_tasks.scoring.rejected import Rejector
 
 
@@ -36,6 +37,7 @@ class Scorer(Accumulator[Checked, Outcome]):
     rejector: Rejector
     vector_type: pa.DataType | None  # where the scores go in one column
     sampling_rate: Rate | None  # for drift; None for the rows that the model was fitted on
+    picker: Picker
 
     @property
     def columns(self) -> Sequence[str]:
@@ -48,7 +50,15 @@ class Scorer(Accumulator[Checked, Outcome]):
         samples = []
         if self.sampling_rate is not None:
             samples = rows.sample(self.sampling_rate)  # first, since scaling overwrites the rows
-        return replace(set_aside, scored=len(rows.x), samples=samples) + self._score(rows)
+        filled = 0
+        if rows.has_gaps:
+            filled = int(np.count_nonzero(np.isnan(rows.x)))
+        scored, places = self._score(rows), _places_of(rows)
+        if scored.unsmoothed:  # they are picked once they have their surprise
+            scored = replace(scored, places=[places])
+        else:
+            scored = replace(scored, picks=self.picker.take(scored.scores[0], places))
+        return replace(set_aside, scored=len(rows.x), samples=samples, filled=filled) + scored
 
     @abstractmethod
     def _score(self, rows: Checked) -> Outcome:
@@ -66,6 +76,13 @@ class Scorer(Accumulator[Checked, Outcome]):
     @cached_property
     def _feature_names(self) -> pa.Array:
         return pa.array(self.features, pa.string())
+
+
+def _places_of(rows: Checked) -> Array:
+    positions, numbers = rows.batch.position + np.arange(len(rows.batch)), rows.batch.row_numbers()
+    if rows.good is not None:
+        positions, numbers = positions[rows.good], numbers[rows.good]
+    return np.array([positions, numbers, rows.groups_or_zeros]).T
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,126 @@
+"""The sections on a model: its variance, its components, its recall, and how it changed."""
+
+import numpy as np
+
+from pca_tasks.core.fitted import Fitted
+from pca_tasks.errors import count
+from pca_tasks.fitting.result import FitRecord
+from pca_tasks.report import charts
+from pca_tasks.report.blocks import Section, Table, label
+from pca_tasks.report.words import names
+
+_MOST_ROWS, _PAGE_ROWS = 50, 12
+TABLE_COMPONENTS, _TABLE_FEATURES = 20, 200
+
+
+def variance_section(fitted: Fitted, fit: FitRecord | None) -> Section:
+    share = fitted.variance_ratio
+    rows = list(
+        zip(fitted.score_names, fitted.basis.variance.tolist(), share.tolist(), share.cumsum().tolist(), strict=True)
+    )
+    columns, formats = ["component", "variance", "share", "total"], ["", "figure", ".1%", ".1%"]
+    table = Table("variance", columns, formats, rows[:_MOST_ROWS], len(rows[_MOST_ROWS:]), "model.json", _PAGE_ROWS)
+    if fit:
+        lead = f"k = {fitted.k}, set by {fit.rule}."
+    else:
+        lead = f"The model keeps {count(fitted.k, 'component')}."
+    if fit and fit.choices:
+        lead += f" By rule: {', '.join(f'{rule} keeps {k}' for rule, k in fit.choices.items())}."
+    if fitted.basis.turn is not None:
+        lead += " The chart shows the principal axes, and the table the turned components."
+    scree, *total = charts.scree(fitted)
+    if (bars := round(scree.x.high - 0.6)) < len(fitted.spectrum):
+        lead += f" The bars are the first {bars} of {len(fitted.spectrum):,}; model.spectrum has all."
+    return Section("Variance", lead, [scree, table, *total])
+
+
+def drivers_section(fitted: Fitted) -> Section:
+    rows = []
+    for name, component in zip(fitted.score_names[:10], fitted.basis.components, strict=False):
+        strongest = np.argsort(-np.abs(component), kind="stable")
+        strongest = strongest[np.abs(component[strongest]) >= 0.5 * abs(component[strongest[0]])]
+        sides = [strongest[component[strongest] * sign > 0][:3] for sign in (1, -1)]
+        rows.append(
+            [
+                name,
+                *(
+                    ", ".join(f"{label(fitted.features[i], 40)} ({_share(component[i] ** 2)})" for i in side)
+                    for side in sides
+                ),
+            ]
+        )
+    table = Table(
+        "drivers",
+        ["component", "rises with", "falls with"],
+        ["", "", ""],
+        rows,
+        fitted.k - len(rows),
+        "model.contributions",
+    )
+    return Section(
+        "What drives each component",
+        "Up to three of the strongest features on each side, with their share. model.contributions has all.",
+        [table],
+    )
+
+
+def loadings_section(fitted: Fitted) -> Section:
+    heatmap = charts.loadings_heatmap(fitted)
+    lead = "How far each feature moves with one standard deviation of each score, in scaled units."
+    if heatmap.values.shape != fitted.loadings.shape:
+        features = f"the {len(heatmap.rows)} of {len(fitted.features):,} features with the largest loadings"
+        lead += f" Shown: {features}, on {len(heatmap.columns)} of {fitted.k:,} components. model.loadings has all."
+    return Section("Loadings", lead, [heatmap])
+
+
+def loadings_table(fitted: Fitted) -> Table:
+    loadings = fitted.loadings[:, :TABLE_COMPONENTS]
+    chosen = charts.strongest_features(loadings, _TABLE_FEATURES)
+    rows = [[label(fitted.features[i]), *loadings[i].tolist()] for i in chosen]
+    columns = ["feature", *fitted.score_names[:TABLE_COMPONENTS]]
+    return Table(
+        "loadings", columns, ["", *[".3g"] * loadings.shape[1]], rows, len(loadings) - len(rows), "model.loadings"
+    )
+
+
+def change_section(fit: FitRecord | None, fitted: Fitted) -> Section | None:
+    change = fit and fit.change
+    if not change:
+        return None
+    lead = f"The kept subspace is at most {change.subspace_angle:.1f}° from that of model {change.previous_model}."
+    if change.variance_held is not None:
+        lead += (
+            " One small component that turns makes that angle large, so the verdict goes by the variance that the old "
+            f"components still hold: {change.variance_held:.1%}, against {change.variance_at_best:.1%}."
+        )
+    if change.previous_k != fitted.k:
+        lead += f" k went from {change.previous_k} to {fitted.k}."
+    if change.features_added:
+        lead += f" New features: {names(change.features_added, 8)}."
+    if change.features_removed:
+        lead += f" Features gone: {names(change.features_removed, 8)}."
+    rows = list(zip(fitted.score_names, change.similarity, strict=False))
+    columns = ["component", "similarity (cosine)"]
+    table = Table("similarity", columns, ["", ".4f"], rows[:_MOST_ROWS], len(rows[_MOST_ROWS:]), page_rows=_PAGE_ROWS)
+    return Section("Since the last fit", lead, [table])
+
+
+def recall_section(fit: FitRecord | None, fitted: Fitted) -> Section | None:
+    if not fit or not fit.recall:
+        return None
+    rows = [[k, recall, "kept" if k == fitted.k else ""] for k, recall in fit.recall.items()]
+    lead = "Of each row's ten nearest neighbours in a sample, the share that are still its nearest after reduction."
+    if fit.recall_by == "cosine":
+        lead += " Neighbours go by cosine, since the rows have unit length."
+    for wanted, k in fit.k_for_recall.items():
+        if k is None:
+            lead += f" No k that was computed reaches {wanted:.0%}."
+        else:
+            lead += f" {wanted:.0%} takes {count(k, 'component')}."
+    return Section("Recall@10", lead, [Table("recall", ["components", "recall", " "], [",", ".1%", ""], rows)])
+
+
+def _share(value: float) -> str:
+    if value >= 0.01:
+        return f"{value:.0%}"
+    return f"{value:.2%}"
