@@ -8,11 +8,9 @@ from pca_tasks.report.blocks import Axis
 
 _SECOND, _DAY = 1e6, 86_400e6  # in ticks
 _STEPS_OF_TIME = [
-    *(
-        seconds * _SECOND
-        for seconds in (1e-6, 1e-3, 0.01, 0.1, 1, 5, 15, 60, 300, 900, 1_800, 3_600, 10_800, 21_600, 43_200)
-    ),
-    *(days * _DAY for days in (1, 2, 7, 14, 30, 91, 182, 365, 1_826, 3_652, 36_524)),
+    *(seconds * _SECOND for seconds in (1e-6, 1e-3, 0.01, 0.1, 1, 2, 5, 10, 15, 30)),
+    *(minutes * 60 * _SECOND for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720)),
+    *(days * _DAY for days in (1, 2, 4, 7, 14, 30, 60, 91, 182, 365, 730, 1_826, 3_652, 7_305, 18_262, 36_524)),
 ]
 _MOST_TICKS = 4  # of text as long as a date, on a phone
 

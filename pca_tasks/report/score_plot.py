@@ -25,10 +25,11 @@ def scores_section(fitted: Fitted, sights: Sights | None, rows_scored: int) -> S
     if sights is None or fitted.k < 2:
         return None
     plot = score_plot(fitted, sights)
-    if sights.picks.is_sampled.sum() == rows_scored:
+    sampled = int(sights.picks.is_sampled.sum())
+    if sampled == rows_scored:
         lead = f"All {count(rows_scored, 'row')}."
     elif sights.is_exact:
-        lead = f"A sample of {count(int(sights.picks.is_sampled.sum()), 'row')}, and the worst of all. scores/ has every row."
+        lead = f"A sample of {count(sampled, 'row')}, and the worst of all. scores/ has every row."
     else:
         lead = f"A sample of {count(len(plot.rows), 'row')}."
     if len(plot.features):
