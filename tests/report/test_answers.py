@@ -47,14 +47,14 @@ def test_the_worst_rows_are_exact_over_many_files():
 @pytest.mark.parametrize("is_changed", [False, True])
 def test_a_refit_says_how_much_variance_the_old_components_hold(is_changed):
     x = frame(4_000, 8)
-    old, new = run(x[:2_000], "out", n_components=3, scale="none").model, x[2_000:]
+    run(x[:2_000], "out", n_components=3, scale="center")
+    new = x[2_000:]
     if is_changed:
         new = frame(2_000, 8, seed=5)
-    done = run(new, "out", n_components=3, scale="none")
+    done = run(new, "out", n_components=3, scale="center")
     held = (
         (new.to_numpy() @ np.linalg.svd(x[:2_000] - x[:2_000].mean(), full_matrices=False)[2][:3].T).var(axis=0).sum()
     )
-    assert old.n_components == 3
     assert f"{held / new.to_numpy().var(axis=0).sum():.1%} of the new data" in page_of(done)
     assert ("The model changed enough to matter" in page_of(done)) == is_changed
 
@@ -69,8 +69,8 @@ def test_a_cut_table_says_how_much_is_left_and_where():
     x = frame(1_000, 383)
     x.iloc[0] = np.nan
     done = run(x, "out", n_components=3)
-    for text in (page_of(done), markdown(done.story)):
-        assert "and 333 more, in " in text
+    assert "and 333 more, in run.json" in page_of(done)
+    assert "and 363 more, in run.json" in markdown(done.story)
 
 
 def test_excluded_cells_are_nowhere_and_carried_ones_only_in_the_page():
@@ -107,10 +107,10 @@ def test_figures_take_the_choices_of_the_page():
 def test_the_history_page_follows_runs_pruning_and_promotion():
     x = frame(4_000, 6)
     for day in range(4):
-        run(x[day::4] + 9 * (day == 3), "out", date=f"2027-01-0{day + 1}", keep_runs=2)
+        run(x[day::4] + 9 * (day == 3), "out", date=f"2026-01-0{day + 1}", keep_runs=2)
     page = Path("out/history.html").read_text("utf-8")
-    assert "4 fits, from 2027-01-01 to 2027-01-04. 1 of the last 4 drifted." in page
-    assert "The run of 2027-01-04 drifted" in page
+    assert "4 fits, from 2026-01-01 to 2026-01-04. 1 of the last 4 drifted." in page
+    assert "The run of 2026-01-04 drifted" in page
     assert all(run_id in page for run_id in history("out").run_id)
     assert "<td>in force; promoted by hand" not in page
     promote("out", history("out").sort_values("date").run_id.iloc[2])

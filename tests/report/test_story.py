@@ -94,7 +94,7 @@ def test_names_stay_text_in_the_terminal_and_the_figures(hostile_run):
     assert all(name in console.file.getvalue() for name in names)
     assert "\x1b" not in console.file.getvalue()
     figures = done.figures()
-    assert list(figures) == ["t2", "spe", "scree", "loadings", "biplot"]
+    assert list(figures) == ["t2", "spe", "biplot", "scree", "loadings"]
     for figure in figures.values():
         figure.savefig(io.BytesIO(), format="png")  # $x^$ is no valid formula, and would raise
     assert [label.get_text() for label in figures["loadings"].axes[0].get_yticklabels()] == names
