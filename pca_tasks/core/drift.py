@@ -19,6 +19,7 @@ MIN_MOVED_SHARE = 0.25  # of the cells of a constant
 _MIN_ROWS = 5
 _MIN_ROWS_FOR_SPREAD = 20
 _MOST_NAMED = 20
+_MANY_BEYOND = 0.25  # of the cells. Held at a fence, so many make a feature seem narrow
 
 How = Literal["shifted", "stuck", "spread", "missing", "moved", "alarms"]
 _TESTS: tuple[How, ...] = ("shifted", "stuck", "spread", "missing", "moved")
@@ -75,6 +76,7 @@ class _Seen(NamedTuple):
     mean: Array
     median: Array  # not tamed
     spread: Array
+    untamed_spread: Array  # from the quartiles
     independent: Array  # the number of independent cells that are worth as much
     commonest: Array  # the share of the cells that equal the median
     beyond: Array  # the share beyond the fences
@@ -120,6 +122,10 @@ def assess(fitted: Fitted, evidence: Evidence) -> Drift:
     )
     sizes = np.nan_to_num(sizes, posinf=1e300) * evidence.compared
     size, hows = sizes.max(axis=0), [_TESTS[test] for test in sizes.argmax(axis=0)]
+    is_held = seen.beyond > _MANY_BEYOND
+    for feature in np.flatnonzero(is_held & (np.abs(seen.median) > seen.untamed_spread)):
+        if hows[feature] == "spread" and seen.spread[feature] < 1:
+            hows[feature] = "shifted"
     for feature in np.flatnonzero(sizes[_TESTS.index("stuck")] > 1):
         hows[feature] = "stuck"  # which also narrows its spread, and may shift its mean
 
@@ -131,7 +137,8 @@ def assess(fitted: Fitted, evidence: Evidence) -> Drift:
 
     named = np.argsort(-size, kind="stable")[:_MOST_NAMED]
     shift = np.nan_to_num(np.where(np.abs(seen.median) > usual.reach, seen.median, seen.mean))
-    spread = np.nan_to_num(seen.spread).round(9)  # 0 for a stuck feature, not its rounding
+    spread = np.where(is_held, np.fmax(seen.untamed_spread, seen.spread), seen.spread)
+    spread = np.nan_to_num(spread).round(9)  # 0 for a stuck feature, not its rounding
     moves = [
         Move(fitted.features[i], hows[i], float(shift[i]), float(spread[i]), int(evidence.causes[i]), float(size[i]))
         for i in named
@@ -144,7 +151,8 @@ def _look_at(cells: Array, usual: Usual) -> Array:
     """The fields of `_Seen` for some features, from their cells: features × rows."""
     unit = np.where(usual.deviation > 0, usual.deviation, np.inf)
     observed = (~np.isnan(cells)).sum(axis=1)
-    median = np.sort(cells, axis=1)[np.arange(len(cells)), observed // 2 - (observed == 0)]
+    quartiles = np.array([[1], [2], [3]]) * observed // 4 - (observed == 0)
+    lower, median, upper = np.sort(cells, axis=1)[np.arange(len(cells)), quartiles]
     commonest = (cells == median[:, None]).sum(axis=1) / observed
 
     beyond = ((cells < usual.low_fence[:, None]) | (cells > usual.high_fence[:, None])).sum(axis=1) / observed
@@ -161,7 +169,8 @@ def _look_at(cells: Array, usual: Usual) -> Array:
     likeness = (likeness - 1 / np.sqrt(count) * (1 - likeness)).clip(0, 1)  # less what chance gives
     independent = np.maximum(count * (1 - likeness) / (1 + likeness), 1)
     spread, missing = np.sqrt(squares / (count - 1)), 1 - observed / cells.shape[1]
-    return np.array(_Seen(count, mean, (median - usual.mean) / unit, spread, independent, commonest, beyond, missing))
+    median, untamed_spread = (median - usual.mean) / unit, (upper - lower) / 1.349 / unit
+    return np.array(_Seen(count, mean, median, spread, untamed_spread, independent, commonest, beyond, missing))
 
 
 def _shift_size(seen: _Seen, usual: Usual, swings: Swings, doubt: _Doubt) -> Array:

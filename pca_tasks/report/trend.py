@@ -122,7 +122,9 @@ def _trend(runs: Sequence[RunSummary], all_runs: int, changes: Sequence[str]) ->
         *chart("drift", [run.drift_size for run in runs], "drift (1 is the threshold)"),
         *chart("rejected", [_share(run.rows_rejected, run.rows_in) for run in runs], "rejected rows"),
     ]
-    lead = f"A point for each run. The model changed on {count(len(changed), 'day')}."
+    lead = "A point for each run. The model did not change."
+    if changed:
+        lead = f"A point for each run. The model changed on {count(len(changed), 'day')}."
     if len(runs) < all_runs:
         lead += f" Shown: the last {len(runs):,} of {all_runs:,}; prefect-pca history lists all."
     return Section("Trend", lead, charts)

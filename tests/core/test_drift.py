@@ -135,6 +135,14 @@ def test_a_narrower_spread_is_drift():
     assert moves(later.assign(x4=later.x4 / 3), model) == [("x4", "spread")]
 
 
+@pytest.mark.parametrize("deviations", [7, 11, 40, -300])
+def test_a_shift_past_all_training_values_is_no_change_of_spread(deviations):
+    x, later = frame(5_000, 8), frame(1_000, 8, seed=1)
+    move = scored(later.assign(x4=later.x4 + deviations * x.x4.std()), fit(x)).record.moved[0]
+    assert (move.feature, move.how) == ("x4", "shifted")
+    assert (move.shift, move.spread) == pytest.approx((deviations, 1), rel=0.15)
+
+
 def test_a_sensor_that_reads_zero_after_a_wild_training_cell():
     x = frame(2_000) + 50
     x.loc[100, "x1"] = -9999

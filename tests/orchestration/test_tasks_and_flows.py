@@ -68,6 +68,19 @@ def test_the_flow_shows_five_tasks_and_its_artifacts(api):
     assert "hunter2" not in json.dumps(sent)
 
 
+def test_the_summary_has_the_verdict_and_from_the_second_run_the_trend(api):
+    x = frame(2_000)
+    pca_flow(save(x, "a.parquet"), "models", n_components=2)
+    summaries = []
+    for day, shift in (("2026-03-01", 0), ("2026-03-02", 30)):
+        state = score_flow(save(x + shift, "b.parquet"), "models", "scored", date=day, return_state=True)
+        sent = of_run(api, "artifacts", state.state_details.flow_run_id)
+        summaries += [artifact["data"] for artifact in sent if artifact["type"] == "markdown"]
+    normal, drifted = summaries
+    assert "Nothing to do" in normal and "Trend" not in normal
+    assert drifted.index("Needs a look") < drifted.index("Trend") < drifted.index("data:image/svg+xml")
+
+
 def test_tasks_in_anothers_flow_called_or_submitted(api):
     @flow
     def called(source):

@@ -50,7 +50,7 @@ def test_a_refit_says_how_much_variance_the_old_components_hold(is_changed):
     run(x[:2_000], "out", n_components=3, scale="center")
     new = x[2_000:]
     if is_changed:
-        new = frame(2_000, 8, seed=5)
+        new = new.set_axis(np.roll(new.columns, 3), axis=1)[new.columns]
     done = run(new, "out", n_components=3, scale="center")
     held = (
         (new.to_numpy() @ np.linalg.svd(x[:2_000] - x[:2_000].mean(), full_matrices=False)[2][:3].T).var(axis=0).sum()
