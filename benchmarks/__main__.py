@@ -7,8 +7,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
+from benchmarks import s3
 from benchmarks.peers import PEERS
 from benchmarks.workloads import WORKLOADS, make, source_of
 
@@ -84,7 +86,9 @@ def main():
     for name in given.names or names:
         if name == "overheads":
             subprocess.run([sys.executable, "-m", "benchmarks.overheads", str(given.data)], check=True)
-        else:
+            continue
+        folder = make(WORKLOADS[name].data, given.data)
+        with s3.serving(folder) if name == "s3" else nullcontext():
             compare(name, given.data, given.repeats, not given.no_peers)
 
 

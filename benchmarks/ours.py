@@ -12,6 +12,7 @@ LIBRARIES = {
     "delta": ["deltalake"],
     "iceberg": ["pca_tasks.storage.lakehouse.iceberg", "pyiceberg.io.pyarrow"],
     "duckdb": ["duckdb", "sqlalchemy"],
+    "s3": ["s3fs"],
     "sqlite": ["sqlalchemy"],
 }
 

@@ -4,6 +4,7 @@ Each function does its imports and set-up, and returns the work to time. That re
 component's share of the variance, so that the answers can be compared.
 """
 
+import os
 import sqlite3
 from functools import partial
 
@@ -88,6 +89,16 @@ def _table_reader(form, source):
         import duckdb
 
         return lambda: duckdb.connect(path, read_only=True).sql("from t").pl()
+    if form == "jsonl":
+        return lambda: pl.read_ndjson(source / "*")
+    if form == "csv":
+        return lambda: pl.read_csv(source / "*")
+    if form == "s3":
+        return lambda: pl.scan_parquet(f"{source}/*.parquet").collect()
+    if form == "mixed":
+        return lambda: pl.read_parquet(source)
+    if form == "mixed-csv":
+        return lambda: pl.read_csv(source / "*")
     if form == "sqlite":
         return lambda: pl.read_database("select * from t", sqlite3.connect(path))
     return None
@@ -95,6 +106,9 @@ def _table_reader(form, source):
 
 def tuned(workload, source, out):
     """Polars, one finiteness check, scaling in place, and the covariance solver."""
+    if workload.data.form == "s3":  # by default it asks for only a few files at once on two cores
+        names = ("CONCURRENCY_BUDGET", "ROW_GROUP_PREFETCH_SIZE", "MAX_CONCURRENT_SCANS", "NUM_READERS_PRE_INIT")
+        os.environ.update({f"POLARS_{name}": "64" for name in names})
     import pandas as pd
     import polars as pl
     import sklearn
@@ -106,8 +120,13 @@ def tuned(workload, source, out):
     read_table = _table_reader(workload.data.form, source)
 
     def work():
+        carried = pl.DataFrame()
         if held is not None:
             x = held.to_numpy(copy=True)
+        elif workload.data.form.startswith("mixed"):
+            table, features = read_table(), pl.selectors.starts_with("x")
+            carried, x = table.drop(features), table.select(features.cast(float).fill_null(strategy="mean"))
+            x = x.to_numpy(writable=True)
         elif read_table is not None:
             x = read_table().to_numpy(writable=True)
         elif workload.data.form == "npy":
@@ -115,14 +134,13 @@ def tuned(workload, source, out):
         elif workload.data.form == "vector":
             x = pl.read_parquet(source)["embedding"].to_numpy(writable=True)
         else:
-            x = (pl.read_csv(source / "*") if workload.data.form == "csv" else pl.read_parquet(source)).to_numpy(
-                writable=True
-            )
+            x = pl.read_parquet(source).to_numpy(writable=True)
         if not np.isfinite(x).all():
             raise ValueError("a cell is not finite")
         pca = PCA(workload.k, svd_solver="covariance_eigh", copy=False)
         scores = pca.fit_transform(StandardScaler(copy=False).fit_transform(x))
-        pl.from_numpy(scores).write_parquet(out / "scores.parquet", compression="uncompressed", statistics=False)
+        table = pl.from_numpy(scores).hstack(carried)
+        table.write_parquet(out / "scores.parquet", compression="uncompressed", statistics=False)
         return pca.explained_variance_ratio_
 
     return work

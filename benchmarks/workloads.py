@@ -13,6 +13,8 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import scipy.sparse
 
+from benchmarks import s3
+
 MINUTE = np.timedelta64(1, "m")
 USUAL = ("usual", "usual, in place")
 TABLES = {"delta": "", "iceberg": "/db/t", "duckdb": "/a.duckdb#t", "sqlite": "/a.db#t"}  # where in its folder each is
@@ -24,7 +26,8 @@ class Data:
     columns: int
     files: int
     factors: int = 20
-    # or csv, vector, npy, sparse, sparse-factors, tf-idf, daily, one-group, or one of TABLES
+    # or csv, jsonl, s3, mixed, mixed-csv,
+    # vector, npy, sparse, sparse-factors, tf-idf, daily, one-group, or one of TABLES
     form: str = "parquet"
     gaps: float = 0
     groups: int = 0  # machines, whose rows are interleaved and have a time
@@ -56,6 +59,10 @@ WORKLOADS = {
     "small-files": Workload(Data(2_000_000, 20, 2_000, 8), 5),
     "one-row-group": Workload(replace(TALL, files=1, form="one-group"), 10),
     "csv": Workload(Data(530_000, 50, 1, form="csv"), 10),
+    "jsonl": Workload(Data(530_000, 50, 1, form="jsonl"), 10, ("tuned",)),
+    "s3": Workload(Data(4_000_000, 20, 200, 8, "s3"), 5, ("tuned",)),
+    "mixed": Workload(Data(3_000_000, 36, 12, 8, "mixed"), 5, ("tuned",), options={"missing": "mean"}),
+    "mixed-csv": Workload(Data(1_000_000, 36, 4, 8, "mixed-csv"), 5, ("tuned",), options={"missing": "mean"}),
     **{form: Workload(replace(TALL, form=form), 10, ("tuned",)) for form in ("delta", "iceberg", "duckdb")},
     "sqlite": Workload(Data(500_000, 20, 4, 8, "sqlite"), 5, ("tuned",)),
     "where": Workload(TALL, 10, (), options={"where": "x0 > -10"}),
@@ -110,6 +117,8 @@ def make(data: Data, root: Path) -> Path:
             table = pa.table(
                 {f"x{j}": pa.array(x[:, j], mask=None if absent is None else absent[:, j]) for j in range(data.columns)}
             )
+        if data.form.startswith("mixed"):
+            table = mixed_table(x, number * rows, rng)
         if data.groups:
             minute, machine = np.divmod(number * rows + np.arange(rows), data.groups)
             table = table.append_column("machine", pa.array([f"m{j:04}" for j in range(data.groups)]).take(machine))
@@ -117,8 +126,12 @@ def make(data: Data, root: Path) -> Path:
         name = dt.date(2025, 1, 1) + dt.timedelta(number) if data.form == "daily" else f"part-{number:04}"
         if data.form in TABLES:
             add_to_table(data.form, table, folder)
-        elif data.form == "csv":
+        elif data.form.endswith("csv"):
             pyarrow.csv.write_csv(table, partial / f"{name}.csv")
+        elif data.form == "jsonl":
+            import polars
+
+            polars.from_arrow(table).write_ndjson(partial / f"{name}.jsonl")
         else:
             pq.write_table(
                 table, partial / f"{name}.parquet", row_group_size=rows if data.form == "one-group" else None
@@ -127,6 +140,21 @@ def make(data: Data, root: Path) -> Path:
         return partial.rename(folder)
     partial.rmdir()  # a table is made in place, since Iceberg records its paths
     return folder
+
+
+def mixed_table(x: np.ndarray, first_row: int, rng: np.random.Generator) -> pa.Table:
+    """As a business has them: counts, prices and float32, some with gaps, beside an id, a time and text."""
+    rows = first_row + np.arange(len(x))
+    columns = {
+        "order_id": pa.array(rows + 1_000_000),
+        "placed": pa.array(np.datetime64("2025-01-01", "us") + rows * MINUTE),
+        "customer": pa.array([f"c-{number:x}" for number in rng.integers(1 << 40, size=len(x))]),
+        "country": pa.array(["Norway", "Chile", "Kenya", "Japan"]).take(rng.integers(4, size=len(x))),
+    }
+    for j, cells in enumerate(x.T):
+        kinds = [(10 * cells).astype(np.int64), cells.round(2), cells.astype(np.float32), cells.astype(np.int32)]
+        columns[f"x{j}"] = pa.array(kinds[j % 4], mask=rng.random(len(x)) < 0.03 * (j % 7 == 0))
+    return pa.table(columns)
 
 
 def sparse_rows(data: Data, rng: np.random.Generator) -> scipy.sparse.csr_array:
@@ -152,7 +180,9 @@ def tf_idf(data: Data, rng: np.random.Generator) -> scipy.sparse.csr_array:
     return TfidfTransformer().fit_transform(counts)
 
 
-def source_of(data: Data, root: Path) -> Path:
+def source_of(data: Data, root: Path) -> Path | str:
+    if data.form == "s3":
+        return s3.SOURCE
     return Path(f"{root / data.name}{TABLES.get(data.form, '')}")
 
 

@@ -17,8 +17,9 @@ _REUSED_BYTES = 30 << 20
 class Threads:
     shares_memory = True
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, *, ahead: int | None = None) -> None:
         self.workers = workers
+        self._ahead = ahead or 2 * workers  # results that are begun but not yet taken
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R]:
         """Items are drawn only a little ahead of the results, which keeps memory flat."""
@@ -38,7 +39,7 @@ class Threads:
             try:
                 for item in rest:
                     pending.append(pool.submit(function, item))
-                    if len(pending) >= 2 * self.workers:
+                    if len(pending) >= self._ahead:
                         yield pending.popleft().result()
                 while pending:
                     yield pending.popleft().result()

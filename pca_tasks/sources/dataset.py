@@ -21,7 +21,7 @@ from pca_tasks.sources.opening import Opener
 from pca_tasks.sources.source import Source
 from pca_tasks.sources.splits import Batch, Filtering, Origin, Piece, RowFilter
 from pca_tasks.sources.vectors import is_cut_short, lists_in_text
-from pca_tasks.storage.files import File
+from pca_tasks.storage.files import File, changed_files
 
 
 class Dataset:
@@ -44,7 +44,8 @@ class Dataset:
         self.columns, spellings = unify([item.surveys for item in self.inputs])
         self._origins, self.rows = {}, 0
         for item, spelling in zip(self.inputs, spellings, strict=True):
-            self._origins[item.name] = Origin(item.name, self.rows, item.file.partition if item.file else {}, spelling)
+            partition = item.file.partition if item.file else {}
+            self._origins[item.name] = Origin(item.name, self.rows, partition, spelling, is_remote=item.is_remote)
             self.rows += item.rows
         self.unfiltered_inputs, self.rows_filtered = self.inputs, 0
         self.where: RowFilter | None = None
@@ -151,18 +152,14 @@ class Dataset:
 
     def check_unchanged(self, inputs: Sequence[Input]) -> None:
         """Fail if an input is no longer what it was when the source was opened."""
-
-        def has_changed(item: Input) -> bool:
-            if item.file is None:
-                return item.held is not None and fingerprint_of(item.held, list(self.columns)) != item.fingerprint
-            return item.file.has_changed()
-
-        for item, changed in zip(inputs, self.source.requests.map(has_changed, inputs), strict=True):
-            if changed:
-                remedy = "Validate it again, or pass a copy."
-                if item.file:
-                    remedy = "Run again once it is fully written."
-                raise PCAError(f"{item.name} changed during the run. {remedy}")
+        files = [item.file for item in inputs if item.file]
+        changed = {file.location.path for file in changed_files(files, self.source.requests)}
+        for item in inputs:
+            if item.file and item.file.location.path in changed:
+                raise PCAError(f"{item.name} changed during the run. Run again once it is fully written.")
+            is_in_memory = item.file is None and item.held is not None
+            if is_in_memory and fingerprint_of(item.held, list(self.columns)) != item.fingerprint:
+                raise PCAError(f"{item.name} changed during the run. Validate it again, or pass a copy.")
 
     def _no_rows(self) -> PCAError:
         if self.all_inputs and self.all_inputs[0].is_untyped:

@@ -27,6 +27,7 @@ class Input:
     converted: frozenset[str] = frozenset()  # columns of which some text became numbers
     index: Sequence[str] = ()  # columns that hold a pandas index
     is_scores: bool = False  # written by an earlier run
+    is_held: bool = False  # a Parquet file whose rows are in the spool
     row_numbers: RowNumbers = field(default_factory=RowNumbers)  # its pandas index, if no column holds that
     held: object = None  # an array or a DataFrame, which its owner can still change
     matrix: Literal["dense", "sparse"] | None = None  # if its rows come as an array
@@ -55,6 +56,11 @@ class Input:
     def is_parquet(self) -> bool:
         """Whether it is read by its footer, which needs the file's size."""
         return self.file is not None and self.file.stat.size > 0 and self.file.format == "parquet"
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether each pass fetches it from a server."""
+        return self.file is not None and not self.file.location.is_local and self.is_parquet and not self.is_held
 
     @property
     def skipped(self) -> SkippedRows | None:

@@ -37,6 +37,13 @@ class MissingValues:
         return (*USUAL_WORDS, *self.words)
 
     @property
+    def spellings(self) -> list[str]:
+        """Most of those words, in their usual cases, for a reader that matches them exactly."""
+        cases = (str.lower, str.upper, str.title)
+        words = set(self.among_numbers) - {"-"}  # with it, every negative number would get a second look
+        return sorted({"NaN", *(in_case(word) for word in words for in_case in cases)})
+
+    @property
     def as_text(self) -> list[str]:
         """The added words and numbers, as a column of text would hold them."""
         whole = [str(int(number)) for number in self.numbers if number.is_integer()]

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -187,14 +188,37 @@ def _parse_plain(text: pa.Array, mark: Mark) -> Parsed | None:
         # A cast that fails is slow, so the first cells say which one is worth trying.
         for cell in probe:
             float(cell)
-        if "." in "".join(probe) or pc.any(pc.match_substring(text, ".")).as_py():
+        has_dot, has_leading_zero = True, False
+        if "." not in "".join(probe):
+            has_dot, has_leading_zero = _dots_and_zeros(text)
+        if has_dot:
             if mark != "?":
                 return Parsed(text.cast(pa.float64()), None, _read_with(mark, Tally(numbers=n, fractions=n)))
-        elif not _count(text.filter(pc.starts_with(text, "0")), "^0."):
+        elif not has_leading_zero:
             return Parsed(text.cast(pa.int64()), None, _read_with(mark, Tally(numbers=n)))
     except ValueError:
         pass
     return None
+
+
+def _dots_and_zeros(text: pa.Array) -> tuple[bool, bool]:
+    """Whether some cell has a dot, and whether some starts with a 0 and goes on. Their bytes tell at once."""
+    if text.null_count:
+        text = text.drop_null()
+    if not len(text):
+        return False, False
+    _, offsets, characters = text.buffers()
+    width = 4 if text.type == pa.string() else 8
+    ends = np.frombuffer(offsets, f"i{width}", len(text) + 1, width * text.offset)
+    codes, starts = np.frombuffer(characters or b"", np.uint8), ends[:-1]
+    has_dot = (codes[ends[0] : ends[-1]] == ord(".")).any()
+    return bool(has_dot), bool((codes.take(starts.compress(ends[1:] - starts > 1)) == ord("0")).any())
+
+
+def tally_of_fractions(values: pa.Array, mark: Mark) -> Tally:
+    """Of a column that was read as plain fractions."""
+    numbers = len(values) - values.null_count
+    return _read_with(mark, Tally(numbers=numbers, fractions=numbers))
 
 
 def _parse_any(text: pa.Array, mark: Mark) -> Parsed:

@@ -21,14 +21,11 @@ from pca_tasks.sources.numbers import Notation
 from pca_tasks.sources.parsing import error_in_lines
 from pca_tasks.sources.splits import Split
 from pca_tasks.sources.spool import Spool
-from pca_tasks.sources.text.cells import NulBytes
-from pca_tasks.sources.text.delimited import nul_error, total_error
-from pca_tasks.sources.text.lines import Lines
+from pca_tasks.sources.text.delimited import total_error
+from pca_tasks.sources.text.lines import FaultInLines, Lines
 from pca_tasks.storage.credentials import Credentials
 from pca_tasks.storage.databases.duck import in_little_memory
 from pca_tasks.storage.location import Location
-
-_STREAM_BYTES = 1 << 24  # nothing says how long a stream is, and the disk takes Arrow faster than any yields it
 
 
 class ChunkWork(NamedTuple):
@@ -76,7 +73,6 @@ class Opener:
     def spool_stream(self, batches: Iterable[pa.RecordBatch], name: str) -> Input:
         """Read the batches to their end, and keep them for every pass."""
         item = Input(name, splits=[])
-        self.spool.hold_at_most(_STREAM_BYTES)
         work = (ChunkWork(item, partial(typed_chunk, table, self.notation)) for table in stream_tables(batches, name))
         try:
             self.spool_chunks(work)
@@ -113,8 +109,8 @@ class Opener:
         item, make_chunk = work
         try:
             chunk = make_chunk()
-        except NulBytes:
-            raise self._error_in(item, nul_error) from None
+        except FaultInLines as fault:
+            raise self._error_in(item, fault.describe) from None
         table = chunk.table
         if not table.num_rows:
             return _Spooled(item, chunk, None, set())

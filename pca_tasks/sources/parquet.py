@@ -1,6 +1,6 @@
 """Parquet files: their footers, and their row groups as splits."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,13 +12,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pca_tasks.errors import PCAError
-from pca_tasks.sources.splits import BATCH_BYTES, present, size_of
+from pca_tasks.sources.splits import BATCH_BYTES, present
 from pca_tasks.storage.files import File
 from pca_tasks.storage.location import Location
 
 OUR_MARK = b"prefect-pca"  # in the metadata of every file we write
 SMALL_FILE_BYTES = 1 << 20  # opening one costs as much as decoding it
 _TAIL_BYTES = 1 << 14
+_KEPT_FOOTER_BYTES = 1 << 15
 _SPLIT_BYTES = 1 << 24
 _MAX_PREFETCH_BYTES = 1 << 28
 _STREAMING_BYTES = 5 << 19  # what Arrow holds for each column that it streams: a dictionary and two pages
@@ -33,7 +34,7 @@ class ParquetSplit:
     row_groups: range
     rows: int
     bytes_per_column: int  # before compression
-    footer: bytes | None = field(repr=False)  # kept where several splits would each fetch it
+    footer: bytes | None = field(repr=False)  # kept where several splits, or a request, would fetch it
     unsized: frozenset[str]  # the columns whose cells vary in size
 
     def unsized_bytes(self, names: Sequence[str]) -> int:
@@ -106,7 +107,9 @@ def describe(file: File, footer: bytes) -> tuple[pa.Schema, list[ParquetSplit]]:
         if held >= _SPLIT_BYTES or number + 1 == metadata.num_row_groups:
             spans.append((range(start, number + 1), rows, held // max(len(schema), 1)))
             start, rows, held = number + 1, 0, 0
-    shared = footer if len(spans) > 1 else None
+    shared = None
+    if len(spans) > 1 or (not file.location.is_local and len(footer) <= _KEPT_FOOTER_BYTES):
+        shared = footer
     unsized = frozenset(_unsized(schema))
     return schema, [ParquetSplit(file.location, file.stat.size, *span, shared, unsized) for span in spans if span[1]]
 
@@ -116,8 +119,8 @@ def is_ours(file: File) -> bool:
     return file.format == "parquet" and OUR_MARK in (describe(file, read_footer(file))[0].metadata or {})
 
 
-def read_small(file: File, room: Callable[[int], bool]) -> tuple[bytes, pa.Table | None]:
-    """The footer, and the rows too if there is room for them, from one request."""
+def read_small(file: File) -> tuple[bytes, pa.Table | None, int]:
+    """From one request: the footer, the rows unless they are large, and about the bytes that those take."""
     data = file.location.read(0, file.stat.size)
     footer = data[-_footer_length(data, file) :]
     with reading(file.location):
@@ -128,13 +131,8 @@ def read_small(file: File, room: Callable[[int], bool]) -> tuple[bytes, pa.Table
         if unsized := _unsized(reader.schema_arrow):
             size += _decoded_bytes(reader, source, range(metadata.num_row_groups), unsized, is_local=True)
         if size > 2 * BATCH_BYTES:
-            return footer, None
-        table = reader.read_all(use_threads=False)
-        if unsized:
-            size = size_of(table)
-        if room(size):
-            return footer, table
-        return footer, None
+            return footer, None, size
+        return footer, reader.read_all(use_threads=False), size
 
 
 def _unsized(schema: pa.Schema) -> list[str]:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -55,6 +56,22 @@ class TableSplit:
 
     def unsized_bytes(self, names: Sequence[str]) -> int:
         return 0  # they are in memory already
+
+
+@dataclass(frozen=True)
+class SharedSplit:
+    """Some rows of a split that holds those of several small files. A unit reads neighbours in one go."""
+
+    whole: Split
+    start: int
+    rows: int
+
+    def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        (whole,) = self.whole.read(names, self.whole.rows)
+        return TableSplit(whole.slice(self.start, self.rows)).read(names, batch_rows)
+
+    def unsized_bytes(self, names: Sequence[str]) -> int:
+        return self.whole.unsized_bytes(names) * self.rows // self.whole.rows
 
 
 def _as_one_batch(rows: pa.Table | pa.RecordBatch) -> pa.RecordBatch:
@@ -111,6 +128,7 @@ class Origin:
     marks: Mapping[str, Mark] = field(default_factory=dict)  # for numbers that are still text
     skipped: SkippedRows | None = field(default=None, compare=False)
     follows: int = 0  # rows of the same source that came in earlier calls
+    is_remote: bool = False  # each pass waits for its storage
 
     def spelt(self, names: Iterable[str]) -> list[str]:
         """The source's names as this input spells them."""
@@ -123,7 +141,7 @@ class Origin:
         totals = np.append(0, self.skipped.totals)
         return rows + totals[np.searchsorted(self.skipped.before, rows, side="right")]
 
-    @property
+    @cached_property
     def salt(self) -> int:
         """Varies the sampled rows from file to file, and stays put when the source is moved."""
         return zlib.crc32(repr((self.name.rpartition("/")[2], dict(self.partition))).encode()) + self.follows
@@ -235,10 +253,12 @@ class Batch:
 
     def sampling_keys(self) -> Array:
         """For each row, a number that depends only on its input and its place there."""
-        return np.concatenate([piece.places() + piece.origin.salt for piece in self.pieces])
+        return self._counting_from([piece.first_row + piece.origin.salt for piece in self.pieces])
 
     def row_numbers(self) -> Array:
         """Each row's number within its file, where empty rows count too."""
+        if all(piece.unfiltered_places is None and piece.origin.skipped is None for piece in self.pieces):
+            return self._counting_from([piece.first_row for piece in self.pieces])
         return np.concatenate([piece.file_rows() for piece in self.pieces])
 
     def file_names(self, rows: Array) -> pa.Array:
@@ -302,6 +322,13 @@ class Batch:
                 f"Column {wanted.name!r} of {self.origin.name} is {column.type}, and does not fit the other "
                 f"files' {wanted.type} without loss. Give it one type, or list it in exclude."
             ) from None
+
+    def _counting_from(self, starts: Sequence[int]) -> Array:
+        """A number for each row, counting up from its piece's."""
+        if len(starts) == 1:
+            return np.arange(starts[0], starts[0] + len(self))
+        rows = np.array([piece.rows for piece in self.pieces])
+        return np.repeat(starts - (rows.cumsum() - rows), rows) + np.arange(len(self))
 
     def _by_piece(self, values: Sequence[str | None], rows: Array | slice) -> pa.Array:
         """Some rows of a column that has one value for each piece."""

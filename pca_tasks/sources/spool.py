@@ -3,6 +3,7 @@
 import mmap
 import os
 import secrets
+import shutil
 import tempfile
 import threading
 import weakref
@@ -19,7 +20,8 @@ from pca_tasks.sources.splits import Split, TableSplit, size_of
 from pca_tasks.storage.location import Location
 from pca_tasks.storage.owner import new_mark
 
-MEMORY_BYTES = 384 << 20
+MEMORY_BYTES = 32 << 20  # the system's cache holds the rest as cheaply, and gives it up when memory is short
+_SPARE_DISK_BYTES = 1 << 30  # for rows that could be read from their source again
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class Spool:
         self._folder = self._parent / f".{new_mark()}"
         self._in_process = in_process  # no other process reads it
         self._room = MEMORY_BYTES if in_process else 0
+        self._spare_disk: int | None = None  # until it is first needed
         self._lock = threading.Lock()
         self._cleanup: weakref.finalize | None = None
         self._nameless: IO[bytes] | None = None
@@ -80,23 +83,25 @@ class Spool:
         return Spool, (self._parent, False)  # a copy must not delete the original's files
 
     @property
-    def has_room(self) -> bool:
-        return self._room > 0
+    def takes_copies(self) -> bool:
+        """Whether `put_copy` may still take some."""
+        return self._in_process and (self._room > 0 or self._spare_disk is None or self._spare_disk > 0)
 
-    def hold_at_most(self, size: int) -> None:
-        """Keep no more than this many further bytes in memory."""
-        self._room = min(self._room, size)
-
-    def reserve(self, size: int) -> bool:
-        """Whether this many more bytes may stay in memory."""
-        with self._lock:
-            self._room -= size
-            return self._room >= 0
+    def put_copy(self, table: pa.Table, *, secret: bool) -> Split | None:
+        """Hold rows that could be read again, if that is cheap. `secret` ones stay off the disk."""
+        size = size_of(table)
+        if self._reserve(size):
+            return TableSplit(table)
+        if not secret and self._reserve_disk(size):
+            with suppress(PCAError):
+                return self._put_nameless(table)
+        self._spare_disk = 0
+        return None
 
     def put(self, table: pa.Table, *, secret: bool = False) -> Split:
         """Hold these rows. `secret` ones must not stay on disk when the process is killed."""
         size = size_of(table)
-        if self.reserve(size):
+        if self._reserve(size):
             return TableSplit(table)
         if secret and self._in_process:
             return self._put_nameless(table)
@@ -104,12 +109,8 @@ class Spool:
             if self._cleanup is None:
                 self._open()
         location = self._folder / f"{secrets.token_hex(8)}.arrows"
-        with (
-            location.replacing() as path,
-            pa.OSFile(os.fsencode(path), "wb") as file,
-            pa.ipc.new_stream(file, table.schema) as writer,
-        ):
-            writer.write_table(table)
+        with location.replacing() as path, pa.OSFile(os.fsencode(path), "wb") as file:
+            _write(table, file)
         return SpooledSplit(location, table.num_rows, size)
 
     @contextmanager
@@ -124,16 +125,30 @@ class Spool:
         finally:
             _remove(folder)
 
+    def _reserve(self, size: int) -> bool:
+        """Whether this many more bytes may stay in memory."""
+        with self._lock:
+            self._room -= size
+            return self._room >= 0
+
+    def _reserve_disk(self, size: int) -> bool:
+        with self._lock:
+            if self._spare_disk is None:
+                self._spare_disk = 0
+                with suppress(OSError):
+                    self._spare_disk = min(_SPARE_DISK_BYTES, shutil.disk_usage(self._local_parent().path).free // 4)
+            self._spare_disk -= size
+            return self._spare_disk >= 0
+
     def _local_parent(self) -> Location:
         if self._parent.is_local:
             return self._parent
         return Location.of(tempfile.gettempdir())
 
     def _put_nameless(self, table: pa.Table) -> Split:
-        stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, table.schema) as writer:
-            writer.write_table(table)
-        data = stream.getvalue()
+        _write(table, counter := pa.MockOutputStream())
+        data = pa.allocate_buffer(counter.size())
+        _write(table, pa.FixedSizeBufferWriter(data))
 
         def append() -> Split:
             if self._nameless is None:
@@ -155,6 +170,11 @@ class Spool:
         self._cleanup = weakref.finalize(self, _remove, self._folder)
         if self._folder.is_local:
             _make_private(self._folder)
+
+
+def _write(table: pa.Table, file: pa.NativeFile) -> None:
+    with pa.ipc.new_stream(file, table.schema) as writer:
+        writer.write_table(table)
 
 
 def _make_private(folder: Location) -> None:

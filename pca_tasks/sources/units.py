@@ -1,16 +1,19 @@
 """How the pieces of a source are grouped into units of work, and their rows into batches."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 import pyarrow as pa
 
 from pca_tasks.executors import Executor
-from pca_tasks.sources.splits import BATCH_BYTES, Batch, Piece, size_of
+from pca_tasks.executors.threads import Threads
+from pca_tasks.sources.splits import BATCH_BYTES, Batch, Piece, SharedSplit, size_of
 
 _MIN_UNIT_CELLS, _MAX_UNIT_CELLS = 1_000_000, 16_000_000
 _ROWS_FOR_A_GROUP = 170
 _SHARED_UNIT_CELLS = 4_000_000
+_CELLS_AHEAD, _MOST_AHEAD = 3_000_000, 16  # of remote pieces, which a worker fetches while it handles the one before
 
 
 @dataclass(frozen=True)
@@ -47,19 +50,26 @@ class Unit:
         """Its batches. Short ones are joined, since each costs as much to handle as a long one."""
         held: list[Batch] = []
         rows, size, full = 0, 0, self.reading.batch_rows
-        for piece in self.pieces:
-            for batch in piece.batches(self.reading.names, full):
-                if held and (rows + len(batch) > full or size > BATCH_BYTES // 2 or not _can_follow(held[-1], batch)):
-                    yield _joined(held)
-                    held, rows, size = [], 0, 0
-                if not held and 4 * len(batch) > full:
-                    yield batch
-                else:
-                    held.append(batch)
-                    rows += len(batch)
-                    size += batch.data.get_total_buffer_size()
+        for batch in chain.from_iterable(self._by_piece()):
+            if held and (rows + len(batch) > full or size > BATCH_BYTES // 2 or not _can_follow(held[-1], batch)):
+                yield _joined(held)
+                held, rows, size = [], 0, 0
+            if not held and 4 * len(batch) > full:
+                yield batch
+            else:
+                held.append(batch)
+                rows += len(batch)
+                size += batch.data.get_total_buffer_size()
         if held:
             yield _joined(held)
+
+    def _by_piece(self) -> Iterator[Iterator[Batch]]:
+        readers = (_batches(run, self.reading) for run in _runs(self.pieces, self.reading.batch_rows))
+        largest = max((piece.split.rows for piece in self.pieces if piece.origin.is_remote), default=0)
+        ahead = min(_CELLS_AHEAD // max(largest * self.reading.width, 1), len(self.pieces), _MOST_AHEAD)
+        if not largest or ahead < 2:
+            return readers
+        return Threads(ahead, ahead=ahead).map(_started, readers)
 
 
 def units(
@@ -70,7 +80,10 @@ def units(
     With `per_input` no unit spans two inputs. `small` is for results that grow with the rows.
     """
     total = sum(piece.rows for piece in pieces)
-    cells = min(max(total * reading.width // (8 * executor.workers), _MIN_UNIT_CELLS), _MAX_UNIT_CELLS)
+    per_worker = 8
+    if any(piece.origin.is_remote for piece in pieces):  # each unit starts with a wait
+        per_worker = 2
+    cells = min(max(total * reading.width // (per_worker * executor.workers), _MIN_UNIT_CELLS), _MAX_UNIT_CELLS)
     most_rows = max(cells // reading.width, reading.batch_rows)
     too_big = total
     if executor.shares_memory and executor.workers > 1:
@@ -100,6 +113,44 @@ def units(
             yield group
 
     return (Unit(number, tuple(group), reading) for number, group in enumerate(groups()))
+
+
+def _runs(pieces: Sequence[Piece], most_rows: int) -> Iterator[list[Piece]]:
+    """Small files that are held side by side, together. Any other piece by itself."""
+    run: list[Piece] = []
+    rows = 0
+    for piece in pieces:
+        if run and (rows + piece.rows > most_rows or not _lies_after(run[-1], piece)):
+            yield run
+            run, rows = [], 0
+        run.append(piece)
+        rows += piece.rows
+    if run:
+        yield run
+
+
+def _lies_after(last: Piece, piece: Piece) -> bool:
+    before, split = last.split, piece.split
+    if not isinstance(before, SharedSplit) or not isinstance(split, SharedSplit) or last.filtering or piece.filtering:
+        return False
+    is_adjacent = last.origin.start + last.first_row + last.rows == piece.origin.start + piece.first_row
+    is_read_alike = last.origin.marks == piece.origin.marks and last.origin.spelling == piece.origin.spelling
+    return before.whole is split.whole and before.start + before.rows == split.start and is_adjacent and is_read_alike
+
+
+def _batches(run: list[Piece], reading: Reading) -> Iterator[Batch]:
+    first = run[0]
+    if len(run) == 1 or not isinstance(first.split, SharedSplit):
+        yield from first.batches(reading.names, reading.batch_rows)
+        return
+    together = first._replace(split=replace(first.split, rows=sum(piece.rows for piece in run)))
+    (batch,) = together.batches(reading.names, reading.batch_rows)
+    yield Batch(batch.data, tuple(run))
+
+
+def _started(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """The same batches, once the first is read. By then a remote split has been fetched."""
+    return chain(list(islice(batches, 1)), batches)
 
 
 def _can_follow(last: Batch, batch: Batch) -> bool:

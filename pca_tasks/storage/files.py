@@ -1,10 +1,14 @@
 """A file of a source: its format, its compression and the partition that its path gives."""
 
+import posixpath
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 from urllib.parse import unquote
 
 from pca_tasks.errors import PCAError
+from pca_tasks.executors.threads import Threads
 from pca_tasks.storage.location import Location
 from pca_tasks.storage.stats import Stat
 
@@ -19,6 +23,7 @@ FORMATS = {
 # Beside other data these are notes, manifests and by-products; alone in a folder they are the data.
 DOUBTFUL_FORMATS = {".txt": "csv", ".dat": "csv", ".json": "jsonl", ".npy": "npy", ".npz": "npz"}
 
+_WORTH_A_LISTING = 32  # files in one remote folder: a listing then costs less than a request for each
 _ARCHIVES = (".zip", ".xz", ".7z", ".tar", ".rar", ".tgz")
 _UNSUPPORTED = {
     ".dta": "a Stata file",
@@ -46,6 +51,8 @@ _MISNAMED = {
 
 @dataclass(frozen=True)
 class File:
+    can_change: ClassVar[bool] = True
+
     location: Location
     stat: Stat
     named: bool = False  # given by its own path, not found by a scan
@@ -92,9 +99,28 @@ class File:
         """A path that tells its partition, and its turn within that."""
         return str(self.location)
 
-    def has_changed(self) -> bool:
-        now = self.location.stat()
-        return now is None or now[:2] != self.stat[:2]
+
+def changed_files(files: Sequence[File], requests: Threads) -> list[File]:
+    """Those that are gone, or are no longer as they were listed."""
+    by_folder: dict[str, list[File]] = {}
+    for file in files:
+        if file.can_change:
+            by_folder.setdefault(file.location.path.rpartition("/")[0], []).append(file)
+    changed, in_doubt = [], []
+    for alike in by_folder.values():
+        first = alike[0].location
+        if len(alike) >= _WORTH_A_LISTING and not (first.is_local or first.is_http or alike[0].named):
+            listed = first.parent.children()
+            alike = [file for file in alike if _differs(file, listed.get(posixpath.basename(file.location.path)))]
+        in_doubt += alike
+    for file, now in zip(in_doubt, requests.map(lambda file: file.location.stat(), in_doubt), strict=True):
+        if _differs(file, now):
+            changed.append(file)
+    return changed
+
+
+def _differs(file: File, now: Stat | None) -> bool:
+    return now is None or now[:2] != file.stat[:2]
 
 
 def partition_of(location: Location | str) -> dict[str, str | None]:

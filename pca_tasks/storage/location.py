@@ -20,7 +20,7 @@ from pca_tasks.storage import faults
 from pca_tasks.storage.credentials import NO_CREDENTIALS, Credentials
 from pca_tasks.storage.owner import is_abandoned, new_mark
 from pca_tasks.storage.ranges import RangeReader
-from pca_tasks.storage.remote import open_url, roots_of
+from pca_tasks.storage.remote import REQUESTS_AT_ONCE, open_url, roots_of
 from pca_tasks.storage.stats import Stat, local_stat, remote_stat
 
 R = TypeVar("R")
@@ -28,7 +28,6 @@ Place = str | os.PathLike[str]  # a path or a URL, as users give it
 
 RETRY_DELAYS = (0.2, 1.0, 4.0)
 DAY = 86_400
-_REMOTE_REQUESTS = 16
 _DOWNLOAD_BYTES = 1 << 26
 # After a server has stalled, calls to it fail at once for this long. Or each step of cleaning up would wait in turn.
 _STALLED_SECONDS = 5
@@ -354,7 +353,7 @@ def requests_to(locations: Iterable[Location]) -> Threads:
     """For many small calls, which remote storage answers best several at a time."""
     if all(location.is_local for location in locations):
         return Threads(1)
-    return Threads(_REMOTE_REQUESTS)
+    return Threads(REQUESTS_AT_ONCE)
 
 
 def _path_of_file_url(url: str) -> str:

@@ -7,6 +7,7 @@ from pca_tasks.errors import PCAError, import_extra, without_secrets
 from pca_tasks.storage.credentials import Credentials
 from pca_tasks.storage.faults import in_words
 
+REQUESTS_AT_ONCE = 48
 SILENCE_SECONDS = 20  # a client asks twice, and a call that timed out is tried once more
 
 
@@ -21,7 +22,10 @@ def open_url(url: str, credentials: Credentials) -> tuple[Any, str]:
     options: dict[str, Any] = {"use_listings_cache": False} | credentials.for_file_system(is_s3=is_s3)
     if is_s3:
         options["config_kwargs"] = (
-            _s3_timeouts() | _configured("s3", "config_kwargs") | options.get("config_kwargs", {})
+            {"max_pool_connections": 2 * REQUESTS_AT_ONCE}
+            | _s3_timeouts()
+            | _configured("s3", "config_kwargs")
+            | options.get("config_kwargs", {})
         )
     elif scheme in ("http", "https"):
         given = _configured(scheme, "client_kwargs") | options.get("client_kwargs", {})

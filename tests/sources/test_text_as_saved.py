@@ -170,7 +170,7 @@ def test_coordinates_keep_their_dots_among_decimal_commas():
 def test_empty_rows_are_counted_and_keep_their_place(empty_row, small_chunks, monkeypatch):
     if small_chunks:
         monkeypatch.setattr(delimited, "_BLOCK_BYTES", 1)
-        monkeypatch.setattr(delimited, "_BLOCKS_PER_CHUNK", 1)
+        monkeypatch.setattr(delimited, "_LEAST_ROWS", 40)
     x = frame(900, 3)
     x.iloc[[*range(10, 35), 200, 201, 500, 898, 899]] = np.nan
     x.iloc[[3, 35, 202, 700], 1] = np.nan

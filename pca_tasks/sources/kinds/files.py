@@ -4,6 +4,7 @@ import os
 import secrets
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import pyarrow as pa
 
@@ -15,8 +16,9 @@ from pca_tasks.sources.inputs import Input
 from pca_tasks.sources.matrices import fill_from_file
 from pca_tasks.sources.opening import ChunkWork, Opener
 from pca_tasks.sources.parsing import file_chunks
+from pca_tasks.sources.small_files import Gatherer
 from pca_tasks.sources.source import Source
-from pca_tasks.sources.splits import Split, TableSplit
+from pca_tasks.sources.splits import Split
 from pca_tasks.sources.table_splits import as_in_table
 from pca_tasks.storage.files import File
 from pca_tasks.storage.lakehouse.finding import Tables, is_in_catalog, is_table_object
@@ -24,7 +26,7 @@ from pca_tasks.storage.lakehouse.snapshot import TableFile
 from pca_tasks.storage.listing import find_files, last_partitions, refuse_overlap
 from pca_tasks.storage.location import Location, requests_to
 
-_LOCAL_FILES_AT_ONCE = 32
+_LOCAL_FILES_AT_ONCE = 50
 
 
 class Files(Source):
@@ -93,11 +95,10 @@ class Files(Source):
         """Each file's columns and rows: from the cache, from its footer, or by parsing it."""
         opener = self._opener
         inputs = [Input(opener.exclusion.masked(str(file.location)), file, _fingerprint(file)) for file in files]
+        threads, step = opener.threads, _LOCAL_FILES_AT_ONCE
         if self.requests.workers > 1 or opener.cache:
-            list(self.requests.map(self._open, inputs))
-        else:
-            groups = (inputs[at : at + _LOCAL_FILES_AT_ONCE] for at in range(0, len(inputs), _LOCAL_FILES_AT_ONCE))
-            list(opener.threads.map(lambda group: list(map(self._open, group)), groups))
+            threads, step = self.requests, 1
+        list(threads.map(self._open_some, (inputs[at : at + step] for at in range(0, len(inputs), step))))
         unparsed = [item for item in inputs if item.splits == [] and not item.is_parquet and not item.matrix]
         self._parse(unparsed, lambda _: frozenset())
         if opener.cache:
@@ -106,31 +107,32 @@ class Files(Source):
                     item.remember(opener.cache, self._cache_key)
         return inputs
 
-    def _open(self, item: Input) -> None:
-        file, cache, spool = item.file, self._opener.cache, self._opener.spool
+    def _open_some(self, inputs: Sequence[Input]) -> None:
+        gatherer = Gatherer(self._opener)
+        for item in inputs:
+            self._open(item, gatherer)
+        gatherer.flush()
+
+    def _open(self, item: Input, gatherer: Gatherer) -> None:
+        file, cache = item.file, self._opener.cache
         assert file is not None
         if file.format in ("npy", "npz"):
             fill_from_file(item, file)
             return
-        footer, table = b"", None
+        footer, table, size = b"", None, 0
         if item.is_parquet:
-            if file.stat.size <= parquet.SMALL_FILE_BYTES and spool.has_room and not cache:
-                footer, table = parquet.read_small(file, spool.reserve)
+            if file.stat.size <= parquet.SMALL_FILE_BYTES and self._opener.spool.takes_copies and not cache:
+                footer, table, size = parquet.read_small(file)
             else:
                 footer = parquet.read_footer(file)
             item.fingerprint = f"{item.fingerprint}-{zlib.crc32(footer):08x}"
         if cache and item.recall(cache, self._cache_key):
             return
         item.splits = []
-        if not item.is_parquet:
-            return
-        if table is None:
-            schema, item.splits = _as_rows(item, *parquet.describe(file, footer))
-        else:
-            schema, item.splits = _as_rows(item, table.schema, [TableSplit(table)])
-        item.add_survey(Survey(item.name, sum(split.rows for split in item.splits), schema))
-        item.take_index(schema)
-        item.is_scores = parquet.OUR_MARK in (schema.metadata or {})
+        if table is not None and len(table):
+            gatherer.add(table, size, partial(_take_parquet, item, footer, table.schema))
+        elif item.is_parquet:
+            _take_parquet(item, footer)
 
     def _parse(self, inputs: Sequence[Input], as_text: Callable[[Input], frozenset[str]]) -> None:
         opener = self._opener
@@ -146,6 +148,19 @@ class Files(Source):
 
         if inputs:
             opener.spool_chunks(work())
+
+
+def _take_parquet(item: Input, footer: bytes, schema: pa.Schema | None = None, held: Split | None = None) -> None:
+    """Fill in the input from its footer, or from its rows if they are held."""
+    assert item.file is not None
+    if held is None:
+        schema, item.splits = _as_rows(item, *parquet.describe(item.file, footer))
+    else:
+        schema, item.splits = _as_rows(item, schema, [held])
+        item.is_held = True
+    item.add_survey(Survey(item.name, sum(split.rows for split in item.splits), schema))
+    item.take_index(schema)
+    item.is_scores = parquet.OUR_MARK in (schema.metadata or {})
 
 
 def _as_rows(item: Input, schema: pa.Schema, splits: Sequence[Split]) -> tuple[pa.Schema, list[Split]]:

@@ -12,19 +12,16 @@ from pca_tasks.errors import PCAError
 from pca_tasks.sources import MAX_CELL_BYTES
 from pca_tasks.sources.chunks import EMPTY_ROWS, REPEATED_HEADERS, Chunk
 from pca_tasks.sources.missing import MissingValues
-from pca_tasks.sources.numbers import Tally, parse_numbers
+from pca_tasks.sources.numbers import Tally, parse_numbers, tally_of_fractions
 from pca_tasks.sources.text import too_long
 from pca_tasks.sources.text.dialect import Dialect
+from pca_tasks.sources.text.lines import FaultInLines, nul_error
 from pca_tasks.sources.text.totals import Sums
-
-
-class NulBytes(Exception):
-    """Text has NUL bytes. Whoever has the file's lines says where."""
 
 
 @dataclass(frozen=True)
 class TextChunk:
-    """Rows still as text. Reading their numbers is most of the work, so worker threads do it."""
+    """Rows as text, apart from columns of plain fractions that were read as such."""
 
     cells: pa.Table
     file: str
@@ -34,7 +31,7 @@ class TextChunk:
     short_empty_rows: list[int]  # for each empty row of another width, the rows of `cells` before it
 
     def __call__(self) -> Chunk:
-        empty, repeated = _empty_rows(self.cells), self._repeats_of_header()
+        empty, repeated = empty_rows(self.cells), self._repeats_of_header()
         dropped = np.union1d(empty, repeated)
         cells = self.cells
         if len(dropped):
@@ -43,7 +40,14 @@ class TextChunk:
 
         columns, tallies, numbers, converted = {}, {}, {}, set()
         for position, (name, chunked) in enumerate(zip(cells.column_names, cells.columns, strict=True)):
-            text = chunked.combine_chunks()
+            text = _in_one_piece(chunked)
+            if text.type == pa.float64():
+                values, tallies[name] = text, tally_of_fractions(text, self.dialect.fraction_marks[position])
+                columns[name] = numbers[position] = values
+                if values.null_count == len(values):
+                    columns[name] = pa.nulls(len(values))
+                converted.add(name)
+                continue
             values, _, tally = parse_numbers(text, self.dialect.marks[position], self.missing)
             if tally.is_numeric:
                 numbers[position] = values
@@ -67,6 +71,8 @@ class TextChunk:
         for position, name in reversed(list(enumerate(self.dialect.names))):
             if name and len(rows):
                 column = self.cells.column(position)
+                if column.type == pa.float64():  # so no name is among its cells
+                    return rows[:0]
                 if len(rows) != len(column):
                     column = column.take(rows)
                 rows = rows[pc.equal(pc.utf8_trim(column, ' \t\ufeff"'), name).fill_null(False).to_numpy()]
@@ -77,23 +83,43 @@ class TextChunk:
             return pa.nulls(len(text))
         if pc.max(pc.binary_length(text)).as_py() > MAX_CELL_BYTES:
             raise too_long(f"Column {name!r} of {self.file}")
-        if b"\0" in text.buffers()[2].to_pybytes() and pc.any(pc.match_substring(text, "\0")).as_py():
-            raise NulBytes
-        if tally.words and self._swallows_rows(text):
+        characters = text.buffers()[2].to_pybytes()
+        if b"\0" in characters and pc.any(pc.match_substring(text, "\0")).as_py():
+            raise FaultInLines(nul_error)
+        if tally.words and b"\n" in characters and self._swallows_rows(text):
             raise PCAError(f"A quote in column {name!r} of {self.file} is never closed, and swallows rows.")
         return pc.utf8_trim_whitespace(text)
 
     def _swallows_rows(self, text: pa.Array) -> bool:
         """Whether a cell has a line in it that looks like a row of this file."""
         numeric = self.dialect.numeric
-        if len(numeric) < 2 or not any(numeric) or not pc.any(pc.match_substring(text, "\n")).as_py():
+        if len(numeric) < 2 or not any(numeric):
             return False
         separator = f"\\x{ord(self.dialect.separator.character):02x}"
         cells = [r"[-+\d.,eE ]+" if is_numeric else rf"[^{separator}\n]*" for is_numeric in numeric[:200]]
         return bool(pc.any(pc.match_substring_regex(text, r"\n" + separator.join(cells))).as_py())
 
 
-def _empty_rows(cells: pa.Table) -> Array:
+def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return column.chunk(0)  # with no copy
+    return column.combine_chunks()
+
+
+def with_empty_cells_null(cells: pa.Table) -> pa.Table:
+    """Arrow has one list of words for null, and in text only an empty cell is."""
+    columns = [_in_one_piece(column) for column in cells.columns]
+    for position, text in enumerate(columns):
+        if text.type == pa.string() and len(text):
+            _, ends, characters = text.buffers()
+            is_filled = np.diff(np.frombuffer(ends, np.int32, len(text) + 1)) > 0
+            if not is_filled.all():
+                validity = pa.py_buffer(np.packbits(is_filled, bitorder="little"))
+                columns[position] = pa.Array.from_buffers(text.type, len(text), [validity, ends, characters])
+    return pa.Table.from_arrays(columns, schema=cells.schema)
+
+
+def empty_rows(cells: pa.Table) -> Array:
     """Spreadsheets save an empty row as a line of separators, and pandas a row of NaN."""
     if not all(column.null_count for column in cells.columns):
         return np.zeros(0, np.int64)

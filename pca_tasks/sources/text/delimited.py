@@ -1,8 +1,9 @@
 """Delimited text as chunks of cells, and the errors that name a line of it."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,22 +11,23 @@ import pyarrow as pa
 import pyarrow.csv
 
 from pca_tasks.errors import PCAError
-from pca_tasks.sources import MAX_CELL_BYTES
 from pca_tasks.sources.chunks import TITLE_LINES, Chunk
 from pca_tasks.sources.columns import check_names
 from pca_tasks.sources.missing import MissingValues
 from pca_tasks.sources.text import too_long, wrong_encoding
-from pca_tasks.sources.text.cells import TextChunk
+from pca_tasks.sources.text.blocks import row_blocks
+from pca_tasks.sources.text.cells import TextChunk, empty_rows, with_empty_cells_null
 from pca_tasks.sources.text.dialect import Dialect, sniff
-from pca_tasks.sources.text.lines import MAX_LINE_CHARACTERS, Lines, Utf8Stream, has_cells
-from pca_tasks.sources.text.rows import single_spaced
+from pca_tasks.sources.text.lines import MAX_LINE_CHARACTERS, FaultInLines, Lines, Utf8Stream, has_cells, nul_error
+from pca_tasks.sources.text.rows import is_numeric, single_spaced
 
-_BLOCK_BYTES = 2 * MAX_CELL_BYTES  # a row must fit in one
-_BLOCKS_PER_CHUNK = 6
+_BLOCK_BYTES = 6 << 20
+_CACHED_BYTES = 1 << 20  # Arrow goes through this much once for each column
+_LEAST_ROWS = 256  # in a block, since each column of each costs Python's time
 
 
 def delimited_chunks(lines: Lines, as_text: frozenset[str]) -> Iterator[Callable[[], Chunk]]:
-    """The work of typing each chunk. Columns in `as_text` stay as they were written."""
+    """The work of parsing each chunk. Columns in `as_text` stay as they were written."""
     first_lines, is_whole = lines.head()
     if any("\0" in line for line in first_lines):
         raise nul_error(lines)
@@ -36,22 +38,11 @@ def delimited_chunks(lines: Lines, as_text: frozenset[str]) -> Iterator[Callable
     if is_whole and not any(line.strip() for line in first_lines[dialect.lines_before_data :]):
         return
     usual_line = sum(map(len, first_lines)) // max(sum(map(has_cells, first_lines)), 1)
-    block_bytes = min(max(_BLOCK_BYTES, 64 * usual_line), MAX_LINE_CHARACTERS)
+    block_bytes = min(max(_BLOCK_BYTES, _LEAST_ROWS * usual_line), MAX_LINE_CHARACTERS)
     missing = MissingValues.of(lines.settings.na_values)
-    for cells, short_empty_rows in _Parser(lines, dialect).tables(names, block_bytes):
-        yield TextChunk(cells, lines.name, dialect, missing, as_text, short_empty_rows)
-
-
-def nul_error(lines: Lines) -> PCAError:
-    first_lines, _ = lines.head()
-    start = "".join(first_lines[:1])[:40]
-    if set(start[::2]) == {"\0"} != set(start) or set(start[1::2]) == {"\0"} != set(start):
-        return wrong_encoding(lines.name, lines.settings.encoding)  # as UTF-16 has them, between its letters
-    line = lines.first_where(lambda text: "\0" in text)
-    return PCAError(
-        f"{lines.name} has NUL bytes on line {line:,}, as a crash leaves in a log. Rows may be lost there. "
-        f"To read the rest, set {lines.skipping(line)}."
-    )
+    parser = _Parser(lines.name, lines.settings.encoding, names, dialect, missing, as_text)
+    for block in _blocks(lines, dialect, block_bytes):
+        yield partial(parser.chunk, block)
 
 
 def total_error(lines: Lines, first_data_line: int, place: int) -> PCAError:
@@ -79,85 +70,109 @@ def _about_the_header(dialect: Dialect) -> Chunk:
     )
 
 
+def _as_parsed(lines: Lines, dialect: Dialect) -> Lines:
+    if not dialect.separator.aligned:
+        return lines
+    return replace(lines, every_line=lambda: map(single_spaced, lines.every_line()), open_bytes=None)
+
+
+def _blocks(lines: Lines, dialect: Dialect, size: int) -> Iterator[memoryview]:
+    lines, lines_before = _as_parsed(lines, dialect), dialect.lines_before_data
+    skipped, encoding = set(lines.settings.skip_lines or ()), lines.settings.encoding
+    while lines_before + 1 in skipped:
+        lines_before += 1
+    if lines.open_bytes is None or any(line < 0 or line > lines_before for line in skipped):
+        stream = Utf8Stream(lines.blocks())
+    else:
+        stream = pa.transcoding_input_stream(lines.open_bytes(), encoding, "utf-8")
+    try:
+        yield from row_blocks(stream, lines.name, dialect.separator.character, skipped_lines=lines_before, size=size)
+    except UnicodeError:
+        raise wrong_encoding(lines.name, encoding) from None
+
+
+@dataclass(frozen=True)
 class _Parser:
-    """Splits the lines under the header into cells, with Arrow."""
+    """Splits a block of one file into cells, with Arrow."""
 
-    def __init__(self, lines: Lines, dialect: Dialect) -> None:
-        if dialect.separator.aligned:
-            every_line = lines.every_line
-            lines = replace(lines, every_line=lambda: map(single_spaced, every_line()), open_bytes=None)
-        self._lines, self._delimiter = lines, dialect.separator.character
-        self._lines_before = dialect.lines_before_data
-        skipped = set(lines.settings.skip_lines or ())
-        while self._lines_before + 1 in skipped:
-            self._lines_before += 1
-        self._skips_later = any(line < 0 or line > self._lines_before for line in skipped)
-        self._ragged: Any = None
-        self._rows_skipped = 0
-        self._short_empty_rows: deque[int] = deque()  # the parsed rows before each
+    file: str
+    encoding: str
+    names: list[str]
+    dialect: Dialect
+    missing: MissingValues
+    as_text: frozenset[str]
 
-    def tables(self, names: list[str], block_bytes: int) -> Iterator[tuple[pa.Table, list[int]]]:
-        """Each chunk's cells, and the places in it of empty rows of another width."""
-        batches: list[pa.RecordBatch] = []
-        start = 0
-        for batch in self._batches(names, block_bytes):
-            if len(batches) == _BLOCKS_PER_CHUNK:
-                table, places = pa.Table.from_batches(batches), []
-                while self._short_empty_rows and self._short_empty_rows[0] < start + len(table):
-                    places.append(self._short_empty_rows.popleft() - start)
-                yield table, places
-                batches, start = [], start + len(table)
-            batches.append(batch)
-        schema = pa.schema([(name, pa.string()) for name in names])
-        yield pa.Table.from_batches(batches, schema), [place - start for place in self._short_empty_rows]
+    def chunk(self, block: memoryview) -> Chunk:
+        cells, short_empty_rows = self._with_fractions_read(block) or self._as_text(block)
+        return TextChunk(cells, self.file, self.dialect, self.missing, self.as_text, short_empty_rows)()
 
-    def _batches(self, names: list[str], block_bytes: int) -> Iterator[pa.RecordBatch]:
-        lines = self._lines
-        if lines.open_bytes is None or self._skips_later:
-            stream, encoding = Utf8Stream(lines.blocks()), "utf-8"
-        else:
-            stream, encoding = lines.open_bytes(), lines.settings.encoding
-        reading = pyarrow.csv.ReadOptions(
-            use_threads=False,
-            block_size=block_bytes,
-            column_names=names,
-            skip_rows=self._lines_before,
-            encoding=encoding,
-        )
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=self._on_ragged_row
-        )
+    def _with_fractions_read(self, block: memoryview) -> tuple[pa.Table, list[int]] | None:
+        """The quick way, for the columns that start with plain fractions. None where a cell needs a closer look."""
+        marks = zip(self.names, self.dialect.fraction_marks, strict=True)
+        fractions = {name: mark for name, mark in marks if mark and name not in self.as_text}
+        if len(set(fractions.values())) != 1:
+            return None
+        if self.dialect.drops_repeats and not any(map(self._is_word, fractions)):  # a repeat would pass for a row
+            return None
         converting = pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+            column_types=dict.fromkeys(self.names, pa.string()) | dict.fromkeys(fractions, pa.float64()),
+            null_values=self.missing.spellings,
+            decimal_point=next(iter(fractions.values())),
+        )
+        with suppress(pa.ArrowInvalid):
+            cells, short_empty_rows = self._read(block, converting, max(_CACHED_BYTES, len(block) // 8))
+            if not len(empty_rows(cells)):  # which may be rows of NA, and those are data
+                return cells, short_empty_rows
+        return None
+
+    def _as_text(self, block: memoryview) -> tuple[pa.Table, list[int]]:
+        try:
+            converting = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.string()))
+            return self._read(block, converting, len(block) + 1)
+        except pa.ArrowInvalid as error:  # its message quotes cells, so it goes no further
+            if "UTF8" in str(error):
+                raise wrong_encoding(self.file, self.encoding) from None
+            raise too_long(self.file) from None
+
+    def _is_word(self, name: str) -> bool:
+        return name in self.dialect.names and not is_numeric(name) and name.lower() not in self.missing.among_numbers
+
+    def _read(self, block: memoryview, converting: pyarrow.csv.ConvertOptions, step: int) -> tuple[pa.Table, list[int]]:
+        """The cells, and for each empty row of another width the rows before it. A row must fit in `step` bytes."""
+        delimiter = self.dialect.separator.character
+        skipped: list[Any] = []
+        ragged: list[Any] = []
+
+        def on_other_width(row: Any) -> str:
+            if row.text.strip(f' \t"{delimiter}\x1a'):
+                ragged.append(row)
+                return "error"
+            skipped.append(row)
+            return "skip"
+
+        reading = pyarrow.csv.ReadOptions(use_threads=False, block_size=step, column_names=self.names)
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_other_width
         )
         try:
-            yield from pyarrow.csv.open_csv(stream, reading, parsing, converting)
-        except UnicodeError:
-            raise wrong_encoding(lines.name, encoding) from None
-        except pa.ArrowInvalid as error:  # its message quotes cells, so it goes no further
-            if self._ragged is not None:
-                raise self._ragged_error() from None
-            if "UTF8" in str(error):
-                raise wrong_encoding(lines.name, encoding) from None
-            raise too_long(lines.name) from None
+            cells = pyarrow.csv.read_csv(pa.py_buffer(block), reading, parsing, converting)
+        except pa.ArrowInvalid:
+            if ragged:
+                raise FaultInLines(partial(_ragged_error, dialect=self.dialect, row=ragged[0])) from None
+            raise
+        # A line of spaces is no row at all.
+        places = [row.number - 1 - earlier for earlier, row in enumerate(skipped) if row.actual_columns > 1]
+        return with_empty_cells_null(cells), places
 
-    def _on_ragged_row(self, row: Any) -> str:
-        if row.text.strip(f' \t"{self._delimiter}\x1a'):
-            self._ragged = row
-            return "error"
-        if row.actual_columns > 1:  # a line of spaces is no row at all
-            self._short_empty_rows.append(row.number - 1 - self._lines_before - self._rows_skipped)
-        self._rows_skipped += 1
-        return "skip"
 
-    def _ragged_error(self) -> PCAError:
-        lines, row = self._lines, self._ragged
-        if "\0" in row.text:
-            return nul_error(lines)
-        # Arrow counts rows, which blank lines and cells of several lines put out of step with the lines.
-        start = row.text.partition("\n")[0].rstrip("\r")
-        line = lines.first_where(lambda text: text.partition("\n")[0].rstrip("\r") == start) or row.number
-        return PCAError(
-            f"Line {line:,} of {lines.name} has {row.actual_columns} cells, but the header has {row.expected_columns}. "
-            f"Look for a stray quote or separator, or a file cut short. If it is a footer, set {lines.skipping(line)}."
-        )
+def _ragged_error(lines: Lines, dialect: Dialect, row: Any) -> PCAError:
+    if "\0" in row.text:
+        return nul_error(lines)
+    # Arrow counts the rows of a block, so the line is found by its text.
+    lines, start = _as_parsed(lines, dialect), row.text.partition("\n")[0].partition("\r")[0]
+    line = lines.first_where(lambda text: text.partition("\n")[0].partition("\r")[0] == start)
+    line = line or dialect.lines_before_data + row.number
+    return PCAError(
+        f"Line {line:,} of {lines.name} has {row.actual_columns} cells, but the header has {row.expected_columns}. "
+        f"Look for a stray quote or separator, or a file cut short. If it is a footer, set {lines.skipping(line)}."
+    )

@@ -17,6 +17,8 @@ from pca_tasks.sources.text.rows import Head, Row, Separator, is_numeric, split_
 _SEPARATORS = "\t;|,"  # a comma comes last, since it also turns up in numbers and prose
 _SPACES = [Separator(" "), Separator(" ", aligned=True)]
 _ONE_COLUMN = Separator("\x1f")  # it splits nothing
+_PLAIN_NUMBERS = {mark: re.compile(rf"(-?\d++([{mark}]\d*+)?([eE][+-]?\d++)? )++") for mark in ".,"}
+_ROWS_FOR_FRACTIONS = 20
 _DECLARED = re.compile(r'"?sep=(.)"?[,;]*\s*', re.IGNORECASE)
 
 
@@ -28,6 +30,7 @@ class Dialect:
     first_data_line: int  # the first after them that has a cell
     marks: list[Mark]
     numeric: list[bool]  # for each column, whether the first rows are mostly numbers
+    fraction_marks: list[Mark]  # of each column whose first rows are plain numbers, and not all whole. Else None
     title_lines: int = 0  # lines with cells that were found to lie above the header
     has_numbers_for_names: bool = False
     drops_repeats: bool = False  # a row with the same cells as the header is the header again
@@ -54,9 +57,10 @@ def sniff(first_lines: list[str], lines: Lines) -> Dialect:
     if data:
         marks = find_marks([row.cells for row in data], head.separator.character, settings.decimal, missing)
         first_data_line = data[0].first_line
+    fraction_marks = _fraction_marks(data, marks, head)
     if header is None:
         names = [f"x{j}" for j in range(head.width)]
-        return Dialect(head.separator, names, start, first_data_line, marks, head.numeric)
+        return Dialect(head.separator, names, start, first_data_line, marks, head.numeric, fraction_marks)
 
     refuse_row_about_columns(head, data, lines)
     over_numbers = head.over_numbers(header)
@@ -67,12 +71,22 @@ def sniff(first_lines: list[str], lines: Lines) -> Dialect:
         first_data_line=first_data_line,
         marks=marks,
         numeric=head.numeric,
+        fraction_marks=fraction_marks,
         title_lines=sum(row.last_line < header.first_line for row in head.rows),
         has_numbers_for_names=settings.header_line is None
         and bool(over_numbers)
         and all(map(is_numeric, over_numbers)),
         drops_repeats=not settings.every_row_is_data and can_tell_repeats(header, head, data),
     )
+
+
+def _fraction_marks(data: list[Row], marks: list[Mark], head: Head) -> list[Mark]:
+    found: list[Mark] = [None] * len(marks)
+    for position, cells in enumerate(zip(*(row.cells for row in data[:_ROWS_FOR_FRACTIONS]), strict=True)):
+        mark, text = marks[position] or ".", " ".join(cell for cell in cells if not head.is_missing(cell))
+        if mark != "?" and mark in text and _PLAIN_NUMBERS[mark].fullmatch(f"{text} "):
+            found[position] = mark
+    return found
 
 
 def _best_split(first_lines: list[str], delimiter: str | None, missing: MissingValues, name: str) -> Head:

@@ -8,6 +8,7 @@ from itertools import chain
 
 import pyarrow as pa
 
+from pca_tasks.errors import PCAError
 from pca_tasks.settings import Settings
 from pca_tasks.sources.text import too_long, wrong_encoding
 
@@ -81,25 +82,37 @@ class Lines:
         return enumerate(chain.from_iterable(self.blocks()), 1)
 
 
-class Utf8Stream(io.RawIOBase):
-    """Blocks of lines as a file of bytes, for Arrow to parse."""
+class FaultInLines(Exception):
+    """A chunk does not know its lines, so whoever has the file's makes the error."""
+
+    def __init__(self, describe: Callable[[Lines], PCAError]) -> None:
+        self.describe = describe
+
+
+class Utf8Stream:
+    """Blocks of lines as a file of bytes."""
 
     def __init__(self, blocks: Blocks) -> None:
-        self._blocks, self._held = blocks, bytearray()
+        self._blocks, self._held = blocks, memoryview(b"")
 
-    def readable(self) -> bool:
-        return True
+    def readinto(self, buffer: memoryview) -> int:
+        while not self._held and (block := next(self._blocks, None)) is not None:
+            self._held = memoryview("".join(block).encode())
+        taken, self._held = self._held[: len(buffer)], self._held[len(buffer) :]
+        buffer[: len(taken)] = taken
+        return len(taken)
 
-    def read(self, size: int = -1) -> bytes:
-        while size < 0 or len(self._held) < size:
-            block = next(self._blocks, None)
-            if block is None:
-                size = len(self._held)
-                break
-            self._held += "".join(block).encode()
-        data = bytes(memoryview(self._held)[:size])
-        del self._held[:size]
-        return data
+
+def nul_error(lines: Lines) -> PCAError:
+    first_lines, _ = lines.head()
+    start = "".join(first_lines[:1])[:40]
+    if set(start[::2]) == {"\0"} != set(start) or set(start[1::2]) == {"\0"} != set(start):
+        return wrong_encoding(lines.name, lines.settings.encoding)  # as UTF-16 has them, between its letters
+    line = lines.first_where(lambda text: "\0" in text)
+    return PCAError(
+        f"{lines.name} has NUL bytes on line {line:,}, as a crash leaves in a log. Rows may be lost there. "
+        f"To read the rest, set {lines.skipping(line)}."
+    )
 
 
 def has_cells(line: str) -> bool:

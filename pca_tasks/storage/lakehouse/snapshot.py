@@ -41,6 +41,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class TableFile(File):
+    can_change = False  # a table writes new files instead
+
     entry: Entry = field(compare=False)
     schema: pa.Schema = field(compare=False)  # of the table
     logical_path: str
@@ -56,9 +58,6 @@ class TableFile(File):
     @property
     def place(self) -> str:
         return self.logical_path
-
-    def has_changed(self) -> bool:
-        return False  # a table writes new files instead
 
 
 @dataclass(frozen=True)
