@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pca_tasks.core import Array, Sparse
-from pca_tasks.core.moments import bounds
+from pca_tasks.core.moments import Bounds, bounds
 from pca_tasks.core.robust import Ordinary
 from pca_tasks.core.sample import Rate, Sample, choose, scattered
 from pca_tasks.features.groups import Groups
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pca_tasks.contract.rules import Rules
 
 NOTHING_OBSERVED = Failure(None, "every feature is missing")
+_PROBED_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Passing:
     weights: Array | None
     good: Array | None  # a mask over all rows; None where all pass
     verdict: Verdict
-    bounds: tuple[Array, Array] | None  # of x, where the check has them at no cost
+    bounds: Bounds | None  # of x, where the check has them at no cost
     has_gaps: bool
     sparse: Sparse | None = field(default=None, kw_only=True)  # the features instead; x then has no columns
 
@@ -154,9 +155,9 @@ class Checker:
         extremes, has_gaps = None, False
         if self.finds_bounds or self.rules or not _is_finite(x):
             extremes = bounds(x)
-            has_gaps = self._check_cells(x, *extremes, verdict)
+            has_gaps = self._check_cells(x, extremes, verdict)
             if self.rules:
-                self.rules.judge(batch, verdict, self._by_column(*extremes))
+                self.rules.judge(batch, verdict, self._by_column(extremes))
         for failure, positions in self.failed_rows.items():
             rows = np.zeros(len(batch), bool)
             rows[positions_within(positions, batch.position, len(batch))] = True
@@ -184,14 +185,12 @@ class Checker:
         """The same check on features that are numbers already."""
         verdict: Verdict = {}
         x = self.layout.missing.blanked(x)
-        has_gaps = not _is_finite(x) and self._check_cells(x, *bounds(x), verdict)
+        has_gaps = not _is_finite(x) and self._check_cells(x, bounds(x), verdict)
         return self._passing(x, None, verdict, None, has_gaps)
 
-    def _check_cells(self, x: Array, low: Array, high: Array, verdict: Verdict) -> bool:
+    def _check_cells(self, x: Array, extremes: Bounds, verdict: Verdict) -> bool:
         """Note missing and infinite cells, looking only where the bounds show some. True if any is missing."""
-        layout, gappy = self.layout, np.isnan(low)
-        if gappy.any():
-            low, high = np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)
+        layout, (low, high, gappy) = self.layout, extremes
         unreadable: dict[str | None, Array] = {}  # cells that are NaN for a reason that the verdict has already
         for failure, rows in verdict.items():
             unreadable[failure.column] = rows | unreadable.get(failure.column, False)
@@ -223,7 +222,7 @@ class Checker:
         return weights
 
     def _passing(
-        self, x: Array, weights: Array | None, verdict: Verdict, known: tuple[Array, Array] | None, has_gaps: bool
+        self, x: Array, weights: Array | None, verdict: Verdict, known: Bounds | None, has_gaps: bool
     ) -> Passing:
         if self.layout.transforms:
             x, known = self.layout.transformed(x, verdict), None
@@ -238,8 +237,9 @@ class Checker:
             weights = weights[good]
         return Passing(x, weights, good, verdict, None, has_gaps)
 
-    def _by_column(self, low: Array, high: Array) -> dict[str, tuple[float, float]]:
-        """The bounds of each column of plain numbers."""
+    def _by_column(self, found: Bounds) -> dict[str, tuple[float, float]]:
+        """The bounds of each column of plain numbers, or NaN where it has a gap."""
+        low, high = np.where(found.is_gappy, np.nan, [found.low, found.high])
         extremes = list(zip(low.tolist(), high.tolist(), strict=True))
         columns = zip(self.layout.columns, self.layout.spans, strict=True)
         return {column.name: extremes[span.start] for column, span in columns if column.is_scalar}
@@ -267,4 +267,6 @@ def positions_within(positions: Array, start: int, rows: int) -> Array:
 @np.errstate(over="ignore", invalid="ignore")
 def _is_finite(x: Array) -> bool:
     """Any bad cell shows in its column's sum, which BLAS takes faster than a test of each cell."""
+    if len(x) > 64 * _PROBED_ROWS and np.isnan(x[:_PROBED_ROWS]).any():
+        return False
     return bool(np.isfinite(np.ones(len(x), x.dtype) @ x).all())

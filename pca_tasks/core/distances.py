@@ -6,7 +6,7 @@ import numpy as np
 
 from pca_tasks.core import Array
 from pca_tasks.core.gaps import Filler, Gaps
-from pca_tasks.core.stacks import for_rows, some_times, times
+from pca_tasks.core.stacks import for_rows, reordered, some_times, times
 
 
 class Distances(NamedTuple):
@@ -57,6 +57,12 @@ def observed_distances(z: Array, gaps: Gaps, filler: Filler, eigenvalues: Array)
     z[gaps] = values = filler.expected(unfilled, gaps)
     t, t2, spe = distances(z, filler.axes, eigenvalues)
     members = gaps.rows // (len(z) // len(eigenvalues))
-    residuals = values - np.einsum("ck,ck->c", t[gaps.rows], filler.axes[members, :, gaps.columns])
+    residuals = values - np.einsum("ck,ck->c", reordered(t, gaps.rows), _of_features(filler.axes, members, gaps, t))
     spe = np.maximum(spe - np.bincount(gaps.rows, residuals**2, len(z)), 0)
     return Distances(t, t2, spe), unfilled
+
+
+def _of_features(axes: Array, members: Array, gaps: Gaps, like: Array) -> Array:
+    """For each gap, its feature's entries in the axes. They lie in memory as `like` does."""
+    by_feature = axes.swapaxes(1, 2).reshape(-1, axes.shape[1]).copy("F" if like.flags.f_contiguous else "C")
+    return reordered(by_feature, members * axes.shape[2] + gaps.columns)

@@ -18,7 +18,9 @@ from pca_tasks.core.scaling import is_constant
 from pca_tasks.core.stacks import along_rows, arrange, blocks, reordered
 
 MAX_EM_FEATURES = 1_000
-TOLERANCE = 1e-7  # of a round's largest change, times the square of the rounds so far: slow ones have further to go
+TOLERANCE = (
+    1e-7  # of the next round's largest change, times the square of the rounds so far: slow ones have further to go
+)
 # Where few rows have many gaps the likelihood has no maximum, and EM creeps towards a singular matrix for ever. A
 # member that has not settled within so many rounds goes on with the next ridge.
 _RIDGES = {LEAST_RIDGE: 150, 1e-6: 30, 1e-4: 200, 1e-2: 100}
@@ -111,6 +113,7 @@ def _pairwise(cross: Array, pairs: Array, weight: Array) -> Array:
 def _settle(now: Round, sums_of: Callable[[Round], Array], weight: Array, most_rounds: int) -> tuple[Round, int]:
     """Also the rounds that it took. Members that did not settle are still active."""
     accelerator, rounds, is_singular = _Accelerator(now.estimate), 0, np.zeros_like(now.is_active)
+    last_change, slowest = np.full(len(weight), np.nan), np.full(len(weight), np.nan)
     while now.is_active.any() and rounds < most_rounds:
         rounds += 1
         image = sums_of(now) / weight[:, None, None]
@@ -118,7 +121,9 @@ def _settle(now: Round, sums_of: Callable[[Round], Array], weight: Array, most_r
         image[:, 0] += now.estimate[:, 0]
         image[~now.is_active] = now.estimate[~now.is_active]
         change = np.abs(image - now.estimate).max(axis=(1, 2))
-        is_active = now.is_active & ~(change <= max(TOLERANCE / rounds**2, _LEAST_CHANGE))
+        # The next round would change less, by at least the least factor so far.
+        slowest, last_change = np.fmax(slowest, change / (last_change + 1e-300)), change
+        is_active = now.is_active & ~(change * np.fmin(slowest, 1) <= max(TOLERANCE / rounds**2, _LEAST_CHANGE))
         is_singular |= is_active & (now.ridge == LEAST_RIDGE) & (_least_variance(image[:, 1:], now) < _SINGULAR)
         is_active &= ~is_singular
         proposed = accelerator.proposal(now.estimate, image)

@@ -1,14 +1,18 @@
 """What the missing cells of Gaussian rows are expected to be, given the observed ones."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from pca_tasks.core import Array
-from pca_tasks.core.gaps import Gaps
+from pca_tasks.core.gap_sums import are_few
+from pca_tasks.core.gaps import Gaps, inverses
 from pca_tasks.core.moments import Moments
 from pca_tasks.core.scaling import Scaler
-from pca_tasks.core.stacks import times
+from pca_tasks.core.stacks import reordered, times
 
 LEAST_RIDGE = 1e-10  # on a correlation matrix, so that features which are exactly collinear leave it an inverse
+_CELLS_TO_REPAY = 200_000  # a call for each column
 
 
 def precisions_of(correlations: Array, ridge: Array | float = LEAST_RIDGE) -> Array:
@@ -23,12 +27,12 @@ def fill_expected(u: Array, gaps: Gaps, precisions: Array, weights: Array | None
     """
     members, d = precisions.shape[:2]
     u[gaps] = 0
-    pulls, values = times(u, precisions)[gaps], np.empty(len(gaps.rows))
+    pulls, values = _pulls(u, gaps, precisions), np.empty(len(gaps.rows))
     flat, unknown = precisions.reshape(-1), np.zeros(precisions.size)
     for rows, places in gaps.by_count(int(np.bincount(gaps.rows).max())):
         columns, starts = gaps.columns[places], rows // (len(u) // members) * d * d
         cells = (starts[:, None] + columns * d)[:, :, None] + columns[:, None, :]
-        covariances = _inverses(flat[cells])
+        covariances = inverses(flat[cells])
         values[places] = -np.einsum("ngh,nh->ng", covariances, pulls[places])
         if weights is not None:
             covariances *= weights[rows, None, None]
@@ -57,11 +61,12 @@ def correlation_of(moments: Moments, scaler: Scaler, ridge: float) -> Array:
     return correlation
 
 
-def _inverses(matrices: Array) -> Array:
-    """Most rows have one gap or two, for which a call of LAPACK costs ten times the arithmetic."""
-    if matrices.shape[1] == 1:
-        return 1 / matrices
-    if matrices.shape[1] == 2:
-        determinants = matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] * matrices[:, 1, 0]
-        return matrices[:, ::-1, ::-1] * np.array([[1, -1], [-1, 1]]) / determinants[:, None, None]
-    return np.linalg.inv(matrices)
+def _pulls(u: Array, gaps: Gaps, precisions: Array) -> Array:
+    """The rows times their precision, at the gaps."""
+    if len(precisions) > 1 or u.size < _CELLS_TO_REPAY or not are_few(3 * len(gaps.rows) // 2, *u.shape):
+        return times(u, precisions)[gaps]
+    order, starts = gaps.by_column(u.shape[1])
+    own, pulls = reordered(u, gaps.rows[order]), np.empty(len(order))
+    spans = zip(precisions[0].T.astype(u.dtype), pairwise(starts.tolist()), strict=True)
+    pulls[order] = np.concatenate([own[start:end] @ column for column, (start, end) in spans if start < end])
+    return pulls

@@ -11,6 +11,7 @@ from pca_tasks.core import Array
 from pca_tasks.core.stacks import for_rows
 
 _CELLS_AT_ONCE = 2_000_000
+_SMALL_SIDE = 8
 
 
 class Gaps(NamedTuple):
@@ -21,21 +22,30 @@ class Gaps(NamedTuple):
 
     @classmethod
     def of(cls, z: Array) -> Self | None:
-        if z.flags.f_contiguous:  # a scan in the order of memory is several times quicker
-            columns, rows = np.divmod(np.flatnonzero(np.isnan(z.T)), len(z))
-            order = np.argsort(rows, kind="stable")
-            rows, columns = rows[order], columns[order]
-        else:
-            rows, columns = np.divmod(np.flatnonzero(np.isnan(z)), z.shape[1])
-        if not len(rows):
+        gaps = cls.of_mask(np.isnan(z))
+        if not len(gaps.rows):
             return None
-        return cls(rows, columns)
+        return gaps
+
+    @classmethod
+    def of_mask(cls, absent: Array) -> Self:
+        if absent.flags.c_contiguous:
+            return cls(*np.divmod(np.flatnonzero(absent), absent.shape[1]))
+        # A scan in the order of memory is several times quicker.
+        columns, rows = np.divmod(np.flatnonzero(absent.T), len(absent))
+        order = _sorting(rows, len(absent))
+        return cls(rows[order], columns[order])
+
+    def by_column(self, width: int) -> tuple[Array, Array]:
+        """The order that puts them by column, and then where each column starts and the last ends."""
+        return _sorting(self.columns, width), np.append(0, np.bincount(self.columns, minlength=width).cumsum())
 
     def among(self, chosen: Array) -> "Gaps":
         """The gaps of some rows, given by ascending position, as they lie in a matrix of just those."""
-        places = np.searchsorted(chosen, self.rows).clip(max=len(chosen) - 1)
-        is_chosen = chosen[places] == self.rows
-        return Gaps(places[is_chosen], self.columns[is_chosen])
+        of_rows = np.full(max(chosen[-1], self.rows[-1]) + 1, -1)
+        of_rows[chosen] = np.arange(len(chosen))
+        places = of_rows[self.rows]
+        return Gaps(places[places >= 0], self.columns[places >= 0])
 
     def by_count(self, width: int) -> Iterator[tuple[Array, Array]]:
         """Rows that have as many gaps, to be solved together; and their gaps' positions in this list, rows × gaps.
@@ -49,6 +59,25 @@ class Gaps(NamedTuple):
             step = max(_CELLS_AT_ONCE // (int(count) * width), 1)
             for rows in (alike[at : at + step] for at in range(0, len(alike), step)):
                 yield rows, starts[rows, None] + np.arange(count)
+
+
+def _sorting(numbers: Array, end: int) -> Array:
+    return np.argsort(numbers.astype(np.min_scalar_type(end)), kind="stable")  # in linear time for short integers
+
+
+def inverses(matrices: Array) -> Array:
+    """Of positive definite matrices, n × g × g. For small ones a call of LAPACK costs many times the arithmetic."""
+    n, side = matrices.shape[:2]
+    if side > _SMALL_SIDE or n < 8 * side:
+        return np.linalg.inv(matrices)
+    swept = matrices.transpose(1, 2, 0).copy()
+    for j in range(side):  # Gauss-Jordan, on all at once
+        pivot = 1 / swept[j, j]
+        row, column = swept[j] * pivot, swept[:, j].copy()
+        swept -= column[:, None] * row
+        swept[j], swept[:, j] = row, -column * pivot
+        swept[j, j] = pivot
+    return swept.transpose(2, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -76,12 +105,12 @@ class Filler:
 
     def expected(self, t: Array, gaps: Gaps) -> Array:
         """A value for each gap, from the principal scores t that the rows have with 0 in their gaps."""
-        members, k = self.trust.shape
-        scores = t * for_rows(np.sqrt(self.trust), len(t))
-        values = np.empty(len(gaps.rows))
+        members, d, k = self._weighted.shape
+        scores = np.multiply(t, for_rows(np.sqrt(self.trust), len(t)), order="C")
+        values, of_features = np.empty(len(gaps.rows)), self._weighted.reshape(-1, k)
         for rows, cells in gaps.by_count(k):
-            weights = self._weighted[rows[:, None] // (len(t) // members), gaps.columns[cells]]
-            values[cells] = _solve(weights, scores[rows])
+            features = rows[:, None] // (len(t) // members) * d + gaps.columns[cells]
+            values[cells] = _solve(of_features.take(features, axis=0), scores.take(rows, axis=0))
         return values
 
 
@@ -92,7 +121,7 @@ def _solve(weights: Array, scores: Array) -> Array:
         system = np.eye(k) - weights.transpose(0, 2, 1) @ weights
         return (weights @ np.linalg.solve(system, scores[:, :, None]))[:, :, 0]
     guess = np.einsum("ngk,nk->ng", weights, scores)
-    if count == 1:
-        return guess / (1 - np.einsum("ngk,ngk->ng", weights, weights))
     system = np.eye(count) - np.einsum("ngk,nhk->ngh", weights, weights)
-    return np.linalg.solve(system, guess[:, :, None])[:, :, 0]
+    if count > _SMALL_SIDE:
+        return np.linalg.solve(system, guess[:, :, None])[:, :, 0]
+    return np.einsum("ngh,nh->ng", inverses(system), guess)

@@ -1,15 +1,17 @@
 """Everything PCA needs from the rows, as one small statistic that merges exactly."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from pca_tasks.core import Array
-from pca_tasks.core.stacks import along_rows, is_by_column
+from pca_tasks.core.gap_sums import blank_gaps, lost_to_gaps
+from pca_tasks.core.gaps import Gaps
+from pca_tasks.core.stacks import along_rows, is_by_column, reordered
 
 Number: TypeAlias = Any  # one, or an array with one for each member of a stack
-_SHIFT_ROWS = 64
+_SHIFT_ROWS, _PROBED_ROWS = 64, 16
 
 
 @dataclass(frozen=True)
@@ -123,13 +125,33 @@ def merge(left: Moments | None, right: Moments | None) -> Moments | None:
     return left + right
 
 
-def bounds(x: Array) -> tuple[Array, Array]:
-    """Least and greatest value of each column; NaN where a column has a gap. Also for a stack."""
+class Bounds(NamedTuple):
+    """Of each column's observed cells."""
+
+    low: Array
+    high: Array
+    is_gappy: Array
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def bounds(x: Array) -> Bounds:
+    """Also for a stack."""
+    if not np.isnan(x[..., :_PROBED_ROWS, :]).any():
+        low, high = _reduced(np.minimum, x), _reduced(np.maximum, x)
+        is_gappy = np.isnan(low)
+        if not is_gappy.any():
+            return Bounds(low, high, is_gappy)
+    low, high = _reduced(np.fmin, x), _reduced(np.fmax, x)
+    if (np.fmax(-low, high) > np.finfo(x.dtype).max / x.size).any():
+        return Bounds(low, high, np.asarray(np.isnan(x).any(axis=-2)))  # sums that are infinite both ways give NaN too
+    return Bounds(low, high, np.isnan(_column_sums(np.ones(x.shape[:-1], x.dtype), x)))
+
+
+def _reduced(extreme: np.ufunc, x: Array) -> Array:
     if x.ndim == 2 or not is_by_column(x):
-        return x.min(axis=-2), x.max(axis=-2)
+        return extreme.reduce(x, axis=-2)
     members, rows, d = x.shape  # on short columns this way takes half the time
-    columns, starts = x.reshape(-1, d).T, rows * np.arange(members)
-    return np.minimum.reduceat(columns, starts, axis=1).T, np.maximum.reduceat(columns, starts, axis=1).T
+    return extreme.reduceat(x.reshape(-1, d).T, rows * np.arange(members), axis=1).T
 
 
 def for_columns(number: Number) -> Array:
@@ -139,7 +161,7 @@ def for_columns(number: Number) -> Array:
 
 @np.errstate(over="ignore", invalid="ignore")  # scaling names the column that overflowed
 def measure(
-    x: Array, weights: Array | None = None, *, diagonal: bool = False, known_bounds: tuple[Array, Array] | None = None
+    x: Array, weights: Array | None = None, *, diagonal: bool = False, known_bounds: Bounds | None = None
 ) -> Moments | None:
     """The moments of rows x, which are overwritten if they are writeable. None if no row has weight.
 
@@ -147,14 +169,13 @@ def measure(
     """
     n = x.shape[-2]
     if weights is not None and not weights.all():
-        x, weights, known_bounds = x[weights > 0], weights[weights > 0], None
+        counted = np.flatnonzero(weights)
+        x, weights, known_bounds = reordered(x, counted), weights[counted], None
     rows, d = x.shape[-2:]
     if not rows:
         return None
-    low, high = known_bounds or bounds(x)
-    gappy = np.flatnonzero(np.isnan(low).reshape(-1, d).any(axis=0))
-    if len(gappy):
-        low, high = np.fmin.reduce(x, axis=-2), np.fmax.reduce(x, axis=-2)
+    low, high, is_gappy = known_bounds or bounds(x)
+    gappy = np.flatnonzero(is_gappy.reshape(-1, d).any(axis=0))
     if weights is None:
         w = np.ones(x.shape[:-1])
     else:
@@ -168,11 +189,10 @@ def measure(
         probe = np.where(np.isnan(probe), np.nan_to_num(low)[..., None, :], probe)
     shift = _column_sums(probed / probed.sum(axis=-1, keepdims=True), probe).astype(x.dtype)
     y = np.subtract(x, along_rows(shift, x), out=x if x.flags.writeable else None)
-    absent = None
+    gaps = None
     if len(gappy):
-        absent = np.isnan(y)
-        np.copyto(y, 0, where=absent)
-    if weights is not None:
+        gaps = blank_gaps(y)
+    if weights is not None and (weights != 1).any():
         y *= root[..., None]
 
     weight = w.sum(axis=-1)
@@ -182,11 +202,11 @@ def measure(
     else:
         cross = np.asarray(y.swapaxes(-1, -2) @ y, np.float64)
     sums = pairs = None
-    if absent is None:
+    if gaps is None:
         offset = totals / for_columns(weight)
         cross -= _outer(totals, offset, diagonal)
     else:
-        sums, pairs = _gap_products(y, absent, gappy, w, totals, diagonal)
+        sums, pairs = _gap_products(y, gaps, gappy, w, totals, ~np.isnan(low), diagonal)
         offset = np.divide(totals, _diagonal(pairs, diagonal), out=np.zeros_like(totals), where=~np.isnan(low))
         cross, sums, pairs = _recentre(cross, sums, pairs, -offset)
     shift, low, high = (values.astype(np.float64) for values in (shift, low, high))
@@ -197,27 +217,20 @@ def measure(
 
 
 def _gap_products(
-    y: Array, absent: Array, gappy: Array, w: Array, totals: Array, diagonal: bool
+    y: Array, gaps: Array | Gaps, gappy: Array, w: Array, totals: Array, seen: Array, diagonal: bool
 ) -> tuple[Array, Array]:
     """`sums` and `pairs`, as the whole less what the gaps take away. y is scaled by √w."""
-    d = y.shape[-1]
-    if len(gappy) == d:
-        of_gappy = absent
-    else:
-        of_gappy = absent[..., gappy]
-    marks = of_gappy.astype(np.float64)
-    if (w != 1).any():
-        marks *= np.sqrt(w)[..., None]
-    lost = np.zeros_like(totals)
-    lost[..., gappy] = _column_sums(np.sqrt(w), marks)
-    left = w.sum(axis=-1, keepdims=True) - lost
-    seen = ~np.asarray(absent.all(axis=-2))  # with weights the subtraction would leave rounding in place of 0
+    lost = lost_to_gaps(y, gaps, gappy, w, with_matrices=not diagonal)
+    weights = np.zeros_like(totals)
+    weights[..., gappy] = lost.weights
+    left = w.sum(axis=-1, keepdims=True) - weights
+    # With weights the subtractions would leave rounding in place of 0, for a column that is never seen.
     if diagonal:
         return totals, left * seen
-    sums = np.repeat(totals[..., None], d, axis=-1)
-    sums[..., gappy] -= y.swapaxes(-1, -2) @ marks
-    pairs = left[..., None] - lost[..., None, :]
-    pairs[..., gappy[:, None], gappy] += marks.swapaxes(-1, -2) @ marks
+    sums = np.repeat(totals[..., None], y.shape[-1], axis=-1)
+    sums[..., gappy] -= lost.sums
+    pairs = left[..., None] - weights[..., None, :]
+    pairs[..., gappy[:, None], gappy] += lost.pairs
     return sums * seen[..., None, :], pairs * _outer(seen, seen, diagonal)
 
 

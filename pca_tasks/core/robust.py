@@ -10,7 +10,7 @@ from pca_tasks.core import Array
 from pca_tasks.core.expected import fill_expected
 from pca_tasks.core.gaps import Gaps
 from pca_tasks.core.modes import medians
-from pca_tasks.core.stacks import along_rows, arrange, blocks, reordered, times, undoing
+from pca_tasks.core.stacks import along_rows, arrange, blocks, for_rows, reordered, times, undoing
 from pca_tasks.core.tails import quantile, tail_of_bulk
 
 MAX_ROBUST_FEATURES = 2_000
@@ -19,6 +19,7 @@ _LEAST_ROWS = 10
 _RIDGE = 1e-3  # so that rounding in features that are nearly collinear makes no outlier
 _FAR = 1e6  # in deviations. Anything further is held here, where its square is harmless
 _NO_UNIT = 1e100  # for a constant, so that it has no say
+_FEATURES_IN_FLOAT32, _CLOSE = 500, 0.25
 _TIGHT, _ROWS_FOR_A_STEP = 10, 10
 _CORE_STEPS, _GROWTH_STEPS = 3, 20
 
@@ -46,13 +47,25 @@ class Ordinary:
         order, stacks = arrange(members, x.shape[1])
         x, found = reordered(x, order), np.empty(len(x), bool)
         for own, rows in stacks:
-            z = blocks(x[rows], len(own))
-            z = z - self.center[own, None]
-            z *= along_rows(self.factor[own], z)
-            distances, largest = _distances(z.reshape(-1, x.shape[1]), self.precision[own])
-            limits = np.repeat(self.limits[own], z.shape[1], axis=0)
-            found[rows] = (distances <= limits[:, 0]) & (largest <= limits[:, 1])
+            found[rows] = self._over_limits(x[rows], own) <= 1
         return reordered(found, undoing(order))
+
+    def _over_limits(self, x: Array, own: Array) -> Array:
+        """The higher of each row's two figures over its limit. float32 settles all that are not close to it."""
+        if len(own) > 1 or self.center.shape[1] > _FEATURES_IN_FLOAT32:
+            return self._ratios(x, own, np.float64)
+        ratios = self._ratios(x, own, np.float32)
+        if len(close := np.flatnonzero(~(np.abs(ratios - 1) > _CLOSE))):
+            ratios[close] = self._ratios(x[close], own, np.float64)
+        return ratios
+
+    def _ratios(self, x: Array, own: Array, dtype: type) -> Array:
+        rows = blocks(x, len(own))
+        z = rows - self.center[own, None]
+        z = np.multiply(z, along_rows(self.factor[own], z), out=np.empty_like(z, dtype), casting="same_kind")
+        distances, largest = _distances(z.reshape(x.shape), self.precision[own])
+        limits = for_rows(self.limits[own], len(x))
+        return np.maximum(distances / limits[:, 0], largest / limits[:, 1])
 
 
 class _Shape(NamedTuple):

@@ -12,6 +12,7 @@ from pydantic import JsonValue
 from pca_tasks.core import Array
 from pca_tasks.errors import PCAError
 from pca_tasks.features.keys import KeyColumn
+from pca_tasks.features.tensor import PLAIN_NUMBERS, tensor_of
 from pca_tasks.features.transforms.forms import Transform
 from pca_tasks.features.verdict import MISSING, NOT_A_NUMBER, Failure, Rejects, Verdict, add_failure
 from pca_tasks.sources.columns import is_list
@@ -22,7 +23,6 @@ from pca_tasks.sources.vectors import as_lists
 
 NO_LEVEL = ("NA", "N/A", "#N/A", "NaN", "null", "NULL")  # how text files spell a missing category
 _FLOAT64 = pa.float64()
-_FLOATS = {pa.float32().id, _FLOAT64.id}
 
 
 @dataclass(frozen=True)
@@ -230,7 +230,7 @@ class Layout:
             return missing.blanked(_vectors(batch, self.columns[0], self.dtype, verdict)), verdict
         if self.all_scalars:
             if batch.data.schema.equals(self._plain_schema):  # the usual case, with no look at each column
-                return missing.blanked(_tensor(batch.data)), verdict
+                return missing.blanked(tensor_of(batch.data)), verdict
             return _scalars(batch, self.names, verdict, missing, self.dtype), verdict
         x = np.empty((len(batch), len(self.features)), order="F")
         scalars = [i for i, column in enumerate(self.columns) if column.is_scalar]
@@ -306,16 +306,12 @@ def _scalars(batch: Batch, names: list[str], verdict: Verdict, missing: MissingV
             data = data.select(names)
         else:
             data = None
-    if data is None or not {kind.id for kind in data.schema.types} <= _FLOATS:
+    if data is None or not {kind.id for kind in data.schema.types} <= PLAIN_NUMBERS:
         columns = [numbers_of(batch, name, verdict, missing) for name in names]
         # Unchecked, since whole numbers past 2**53 are features like any other, to a float's precision.
-        columns = [c if c.type == _FLOAT64 else c.cast(_FLOAT64, safe=False) for c in columns]
+        columns = [c if c.type.id in PLAIN_NUMBERS else c.cast(_FLOAT64, safe=False) for c in columns]
         data = pa.RecordBatch.from_arrays(columns, names=names)
-    return missing.blanked(_tensor(data))
-
-
-def _tensor(data: pa.RecordBatch) -> Array:
-    return data.to_tensor(null_to_nan=True, row_major=False).to_numpy().astype(np.float64, copy=False)
+    return missing.blanked(tensor_of(data))
 
 
 def _vectors(batch: Batch, vector: Analysed, dtype: np.dtype, verdict: Verdict) -> Array:

@@ -178,7 +178,8 @@ def _summarizer(plan: Plan) -> Summarizer:
     rate = sampling_rate(plan.dataset.rows, len(plan.layout.features))
     if solver == "gram":  # its matrix needs every row
         rate = 1.0
-    return Summarizer(plan.layout, rate, diagonal=solver != "covariance")
+    only_finds_ordinary_rows = plan.settings.robust and plan.ordinary is None and not plan.layout.is_level.all()
+    return Summarizer(plan.layout, rate, diagonal=solver != "covariance" or only_finds_ordinary_rows)
 
 
 def _unobserved(plan: Plan, summary: Summary) -> list[str]:

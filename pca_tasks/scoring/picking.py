@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from pca_tasks.core import Array
 from pca_tasks.core.sample import choose
-from pca_tasks.sources.columns import without_views
 from pca_tasks.sources.numbers import is_text
+from pca_tasks.sources.splits import rows_at
 
 STATISTICS = ("pca_t2", "pca_spe", "pca_surprise")
 WORST_ROWS, STRETCHES, SAMPLED_ROWS, SHOWN_COMPONENTS = 50, 300, 1_500, 10
@@ -74,8 +74,7 @@ class Picker:
         ratios[np.isnan(ratios)] = np.inf  # from an overflow
         sampled, _ = choose(places[:, 0].copy(), SAMPLED_ROWS / self.rows_in)
         kept = _notable(places[:, 0], ratios, sampled, self.rows_in)
-        rows = pa.array(kept)
-        cells = pa.table({name: _short(scores.column(name), rows) for name in self.names})
+        cells = pa.table(_shortened(rows_at(scores.select(self.names), kept)))
         return Picks(places[kept], ratios[kept], np.isin(kept, sampled, assume_unique=True), cells, self.rows_in)
 
 
@@ -96,8 +95,11 @@ def can_be_shown(kind: pa.DataType) -> bool:
     return is_text(kind) or pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or kind == pa.uuid()
 
 
-def _short(cells: pa.Array, rows: pa.Array) -> pa.Array:
-    cells = cells.cast(without_views(cells.type)).take(rows)
+def _shortened(rows: pa.RecordBatch) -> dict[str, pa.Array]:
+    return {name: _short(cells) for name, cells in zip(rows.schema.names, rows.columns, strict=True)}
+
+
+def _short(cells: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if is_text(cells.type):

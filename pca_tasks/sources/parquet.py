@@ -23,6 +23,7 @@ _KEPT_FOOTER_BYTES = 1 << 15
 _SPLIT_BYTES = 1 << 24
 _MAX_PREFETCH_BYTES = 1 << 28
 _STREAMING_BYTES = 5 << 19  # what Arrow holds for each column that it streams: a dictionary and two pages
+SHORT_COLUMN_ROWS = _STREAMING_BYTES // 8
 _CELLS_AT_ONCE = 1 << 18
 _PROBED_ROWS = 32
 
@@ -48,7 +49,8 @@ class ParquetSplit:
     def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         unsized_bytes = self.unsized_bytes(names)
         batch_rows = min(batch_rows, max(BATCH_BYTES * self.rows // max(unsized_bytes, 1), 1))
-        is_short = max(self.bytes_per_column, 8 * self.rows) <= _STREAMING_BYTES and unsized_bytes <= BATCH_BYTES
+        is_short = self.bytes_per_column <= _STREAMING_BYTES and self.rows <= SHORT_COLUMN_ROWS
+        is_short &= unsized_bytes <= BATCH_BYTES
         is_short &= batch_rows > _PROBED_ROWS  # a look at a few rows is not worth a whole column
         # Arrow's default fetches whole row groups, which can be the whole file. That pays only
         # against the latency of object storage.

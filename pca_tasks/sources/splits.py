@@ -50,9 +50,9 @@ class TableSplit:
             table = table.select(present(names, held))
         for start in range(0, self.rows, batch_rows):
             if self.rows <= batch_rows:
-                yield _as_one_batch(table)
+                yield as_one_batch(table)
             else:
-                yield _as_one_batch(table.slice(start, batch_rows))
+                yield as_one_batch(table.slice(start, batch_rows))
 
     def unsized_bytes(self, names: Sequence[str]) -> int:
         return 0  # they are in memory already
@@ -74,7 +74,7 @@ class SharedSplit:
         return self.whole.unsized_bytes(names) * self.rows // self.whole.rows
 
 
-def _as_one_batch(rows: pa.Table | pa.RecordBatch) -> pa.RecordBatch:
+def as_one_batch(rows: pa.Table | pa.RecordBatch) -> pa.RecordBatch:
     if isinstance(rows, pa.RecordBatch):
         return rows
     batches = rows.to_batches()
@@ -90,6 +90,11 @@ def only_rows(data: pa.RecordBatch, is_kept: Array) -> pa.RecordBatch:
         return data.slice(0, 0)
     if rows[-1] - rows[0] + 1 == len(rows):  # as a period of time mostly is
         return data.slice(rows[0], len(rows))
+    return rows_at(data, rows)
+
+
+def rows_at(data: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
+    """By position. Arrow cannot take from views of text, so those become plain text."""
     kinds = data.schema.types
     if (plain := list(map(without_views, kinds))) != kinds:
         data = data.cast(pa.schema(zip(data.schema.names, plain, strict=True)))
@@ -128,7 +133,8 @@ class Origin:
     marks: Mapping[str, Mark] = field(default_factory=dict)  # for numbers that are still text
     skipped: SkippedRows | None = field(default=None, compare=False)
     follows: int = 0  # rows of the same source that came in earlier calls
-    is_remote: bool = False  # each pass waits for its storage
+    is_encoded: bool = False  # each pass decodes it
+    is_remote: bool = False  # and fetches it from a server
 
     def spelt(self, names: Iterable[str]) -> list[str]:
         """The source's names as this input spells them."""

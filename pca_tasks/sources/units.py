@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from pca_tasks.executors import Executor
 from pca_tasks.executors.threads import Threads
+from pca_tasks.sources.joint import joint_parts
 from pca_tasks.sources.splits import BATCH_BYTES, Batch, Piece, SharedSplit, size_of
 
 _MIN_UNIT_CELLS, _MAX_UNIT_CELLS = 1_000_000, 16_000_000
@@ -100,10 +101,15 @@ def units(
                 piece_size = piece.unsized_bytes(reading.names)
             is_full = rows + piece.rows > most_rows or size + piece_size > BATCH_BYTES
             is_shared = piece.rows > too_big or (piece_size > 2 * BATCH_BYTES and executor.shares_memory)
-            if group and (is_full or is_shared or (per_input and piece.origin.name != group[0].origin.name)):
+            parts = []
+            if executor.shares_memory:
+                parts = joint_parts(piece, reading.names, executor.workers)
+            if group and (is_full or is_shared or parts or (per_input and piece.origin.name != group[0].origin.name)):
                 yield group
                 group, rows, size = [], 0, 0
-            if is_shared:
+            if parts:
+                yield from ([part] for part in parts)
+            elif is_shared:
                 yield from _shared(piece, reading)
             else:
                 group.append(piece)

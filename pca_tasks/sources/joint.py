@@ -1,0 +1,80 @@
+"""A wide row group is held whole while it is read. So that there are fewer in memory, several threads share each."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from pca_tasks.sources.parquet import SHORT_COLUMN_ROWS
+from pca_tasks.sources.splits import BATCH_BYTES, Piece, TableSplit, as_one_batch
+
+_LEAST_CELLS = 4_000_000  # of a part
+_SETS_FOR_A_PART = 4  # of columns. With more, a thread that starts late still finds some
+
+
+def joint_parts(piece: Piece, names: Sequence[str], threads: int) -> list[Piece]:
+    """The piece as stretches of rows, which each must be read once. None of them if it is not worth sharing."""
+    parts = min(threads, piece.rows * len(names) // _LEAST_CELLS)
+    if parts < 2 or piece.filtering or not piece.origin.is_encoded or piece.origin.is_remote:
+        return []
+    if piece.rows > SHORT_COLUMN_ROWS or piece.unsized_bytes(names) > BATCH_BYTES // 2:  # it is streamed
+        return []
+    decoding, origin = _Decoding(piece, names, parts), replace(piece.origin, spelling={})
+    edges = np.linspace(0, piece.rows, parts + 1).astype(int).tolist()
+    return [
+        Piece(_Part(decoding, start, end - start), origin, piece.first_row + start) for start, end in pairwise(edges)
+    ]
+
+
+class _Decoding:
+    """Each thread that asks for the rows decodes columns until none are left, and then waits for the others'."""
+
+    def __init__(self, piece: Piece, names: Sequence[str], readers: int) -> None:
+        step = -(-len(names) // (_SETS_FOR_A_PART * readers))
+        self._piece, self._readers, self._lock = piece, readers, threading.Lock()
+        self._to_do = deque((names[at : at + step], Future[dict[str, pa.Array]]()) for at in range(0, len(names), step))
+        self._results = [result for _, result in self._to_do]
+
+    def table(self) -> pa.RecordBatch:
+        with self._lock:
+            results, self._readers = self._results, self._readers - 1
+            if not self._readers:  # the columns then go with the last reader's batches
+                self._results = []
+        while task := self._next_task():
+            names, result = task
+            try:
+                result.set_result(self._decoded(names))
+            except BaseException as error:
+                result.set_exception(error)
+                raise
+        return pa.record_batch({name: column for result in results for name, column in result.result().items()})
+
+    def _next_task(self) -> tuple[Sequence[str], Future[dict[str, pa.Array]]] | None:
+        with self._lock:
+            if not self._to_do:
+                return None
+            return self._to_do.popleft()
+
+    def _decoded(self, names: Sequence[str]) -> dict[str, pa.Array]:
+        """If the file has none of these, it gives one other column."""
+        batches = [batch.data for batch in self._piece.batches(names, SHORT_COLUMN_ROWS)]
+        data = as_one_batch(pa.Table.from_batches(batches))
+        return dict(zip(data.schema.names, data.columns, strict=True))
+
+
+@dataclass(frozen=True)
+class _Part:
+    decoding: _Decoding
+    start: int
+    rows: int
+
+    def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        return TableSplit(self.decoding.table().slice(self.start, self.rows)).read(names, batch_rows)
+
+    def unsized_bytes(self, names: Sequence[str]) -> int:
+        return 0  # the whole had few
