@@ -1,18 +1,25 @@
 """What the missing cells of Gaussian rows are expected to be, given the observed ones."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from pca_tasks.core import Array
 from pca_tasks.core.gap_sums import are_few
-from pca_tasks.core.gaps import Gaps, inverses
+from pca_tasks.core.gaps import Gaps, inverses, solutions
 from pca_tasks.core.moments import Moments
 from pca_tasks.core.scaling import Scaler
 from pca_tasks.core.stacks import reordered, times
 
 LEAST_RIDGE = 1e-10  # on a correlation matrix, so that features which are exactly collinear leave it an inverse
 _CELLS_TO_REPAY = 200_000  # a call for each column
+
+
+class Likeliest(NamedTuple):
+    values: Array  # for each gap
+    pulls: Array  # there, of the rows times their precision
+    unknown: Array  # as `fill_expected` returns it
 
 
 def precisions_of(correlations: Array, ridge: Array | float = LEAST_RIDGE) -> Array:
@@ -25,20 +32,28 @@ def fill_expected(u: Array, gaps: Gaps, precisions: Array, weights: Array | None
 
     Returns what stays unknown: for each member, the sum of its gaps' covariances, d × d, by `weights`. Without, 0.
     """
-    members, d = precisions.shape[:2]
     u[gaps] = 0
+    found = likeliest(u, gaps, precisions, weights)
+    u[gaps] = found.values
+    return found.unknown
+
+
+def likeliest(u: Array, gaps: Gaps, precisions: Array, weights: Array | None = None) -> Likeliest:
+    """For such rows that have 0 in their gaps, and are left so."""
+    members, d = precisions.shape[:2]
     pulls, values = _pulls(u, gaps, precisions), np.empty(len(gaps.rows))
     flat, unknown = precisions.reshape(-1), np.zeros(precisions.size)
     for rows, places in gaps.by_count(int(np.bincount(gaps.rows).max())):
         columns, starts = gaps.columns[places], rows // (len(u) // members) * d * d
         cells = (starts[:, None] + columns * d)[:, :, None] + columns[:, None, :]
+        if weights is None:
+            values[places] = -solutions(flat[cells], pulls[places])
+            continue
         covariances = inverses(flat[cells])
         values[places] = -np.einsum("ngh,nh->ng", covariances, pulls[places])
-        if weights is not None:
-            covariances *= weights[rows, None, None]
-            np.add.at(unknown, cells.ravel(), covariances.ravel())
-    u[gaps] = values
-    return unknown.reshape(precisions.shape)
+        covariances *= weights[rows, None, None]
+        np.add.at(unknown, cells.ravel(), covariances.ravel())
+    return Likeliest(values, pulls, unknown.reshape(precisions.shape))
 
 
 def with_expected(x: Array, scaler: Scaler, precision: Array) -> Array:

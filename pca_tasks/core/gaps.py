@@ -22,10 +22,10 @@ class Gaps(NamedTuple):
 
     @classmethod
     def of(cls, z: Array) -> Self | None:
-        gaps = cls.of_mask(np.isnan(z))
-        if not len(gaps.rows):
+        absent = np.isnan(z)
+        if not absent.any():
             return None
-        return gaps
+        return cls.of_mask(absent)
 
     @classmethod
     def of_mask(cls, absent: Array) -> Self:
@@ -67,17 +67,28 @@ def _sorting(numbers: Array, end: int) -> Array:
 
 def inverses(matrices: Array) -> Array:
     """Of positive definite matrices, n × g × g. For small ones a call of LAPACK costs many times the arithmetic."""
-    n, side = matrices.shape[:2]
-    if side > _SMALL_SIDE or n < 8 * side:
+    if not _are_small(matrices):
         return np.linalg.inv(matrices)
     swept = matrices.transpose(1, 2, 0).copy()
-    for j in range(side):  # Gauss-Jordan, on all at once
+    for j in range(len(swept)):  # Gauss-Jordan, on all at once
         pivot = 1 / swept[j, j]
         row, column = swept[j] * pivot, swept[:, j].copy()
         swept -= column[:, None] * row
         swept[j], swept[:, j] = row, -column * pivot
         swept[j, j] = pivot
     return swept.transpose(2, 0, 1)
+
+
+def solutions(matrices: Array, vectors: Array) -> Array:
+    """The same for n systems, each with its right side."""
+    if not _are_small(matrices):
+        return np.linalg.solve(matrices, vectors[:, :, None])[:, :, 0]
+    return np.einsum("ngh,nh->ng", inverses(matrices), vectors)
+
+
+def _are_small(matrices: Array) -> bool:
+    n, side = matrices.shape[:2]
+    return side <= _SMALL_SIDE and n >= 8 * side
 
 
 @dataclass(frozen=True)
@@ -122,6 +133,4 @@ def _solve(weights: Array, scores: Array) -> Array:
         return (weights @ np.linalg.solve(system, scores[:, :, None]))[:, :, 0]
     guess = np.einsum("ngk,nk->ng", weights, scores)
     system = np.eye(count) - np.einsum("ngk,nhk->ngh", weights, weights)
-    if count > _SMALL_SIDE:
-        return np.linalg.solve(system, guess[:, :, None])[:, :, 0]
-    return np.einsum("ngh,nh->ng", inverses(system), guess)
+    return solutions(system, guess)

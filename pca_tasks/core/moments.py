@@ -12,6 +12,7 @@ from pca_tasks.core.stacks import along_rows, is_by_column, reordered
 
 Number: TypeAlias = Any  # one, or an array with one for each member of a stack
 _SHIFT_ROWS, _PROBED_ROWS = 64, 16
+_LONG_ROW = 2_048  # cells
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,10 @@ def bounds(x: Array) -> Bounds:
 
 
 def _reduced(extreme: np.ufunc, x: Array) -> Array:
+    if x.ndim == 2 and x.flags.c_contiguous and 1 < (fold := _LONG_ROW // x.shape[1]) < len(x):
+        whole = len(x) // fold * fold  # NumPy pays for each row, so short ones are put end to end
+        folded = extreme.reduce(x[:whole].reshape(-1, fold * x.shape[1]), axis=0)
+        x = np.vstack([folded.reshape(fold, -1), x[whole:]])
     if x.ndim == 2 or not is_by_column(x):
         return extreme.reduce(x, axis=-2)
     members, rows, d = x.shape  # on short columns this way takes half the time

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pca_tasks.core import Array
+from pca_tasks.core.expected import likeliest
 from pca_tasks.core.fading import heaviest_so_far
 from pca_tasks.core.gaps import Gaps
 from pca_tasks.core.series import LAGS, Series
@@ -98,15 +99,14 @@ def errors_of(windows: Array, stack: Sequence[Dynamics]) -> Errors:
     """Of centred windows, which are overwritten. Missing cells are integrated out, so a gap is no error."""
     cells, d = windows.shape[1], len(stack[0].center) // (LAGS + 1)
     whitening = np.array([model.whitening[cells - d : cells, :cells] for model in stack]).swapaxes(1, 2)
+    if (gaps := Gaps.of(windows)) is not None:
+        windows[gaps] = 0
     whitened = times(windows, whitening)
     squares = np.einsum("ij,ij->i", whitened, whitened)
-    if not np.isnan(squares).any() or (gaps := Gaps.of(windows)) is None:
+    if gaps is None:
         return Errors(whitened, squares, 0)
 
     # The row's distance given its lags is that of the whole window less that of the lags, each at its least.
-    windows[gaps] = 0
-    whitened = times(windows, whitening)
-    squares = np.einsum("ij,ij->i", whitened, whitened)
     in_lags = gaps.columns < cells - d
     if in_lags.any():
         squares += _best_fill(windows[:, : cells - d], Gaps(gaps.rows[in_lags], gaps.columns[in_lags]), stack)[1]
@@ -118,15 +118,7 @@ def errors_of(windows: Array, stack: Sequence[Dynamics]) -> Errors:
 def _best_fill(windows: Array, gaps: Gaps, stack: Sequence[Dynamics]) -> tuple[Array, Array]:
     """The likeliest value for each gap, which holds 0; and by how much those lower each row's squared distance."""
     precision = np.array([model.precision(windows.shape[1]) for model in stack])
-    pulls = times(windows, precision)[gaps]
-    values = np.empty(len(pulls))
-    for rows, cells in gaps.by_count(windows.shape[1]):
-        members, columns = rows // (len(windows) // len(stack)), gaps.columns[cells]
-        systems = precision[members[:, None, None], columns[:, :, None], columns[:, None, :]]
-        if cells.shape[1] == 1:
-            values[cells] = -pulls[cells] / systems[:, 0]
-        else:
-            values[cells] = -np.linalg.solve(systems, pulls[cells][:, :, None])[:, :, 0]
+    values, pulls, _ = likeliest(windows, gaps, precision)
     return values, -np.bincount(gaps.rows, values * pulls, len(windows))
 
 

@@ -17,7 +17,6 @@ from pca_tasks.storage.files import File
 from pca_tasks.storage.location import Location
 
 OUR_MARK = b"prefect-pca"  # in the metadata of every file we write
-SMALL_FILE_BYTES = 1 << 20  # opening one costs as much as decoding it
 _TAIL_BYTES = 1 << 14
 _KEPT_FOOTER_BYTES = 1 << 15
 _SPLIT_BYTES = 1 << 24

@@ -1,4 +1,4 @@
-"""Opening a small Parquet file costs as much as decoding it, so it is decoded once, and held with its neighbours."""
+"""Small Parquet files are decoded once, and their rows held with those of their neighbours."""
 
 from collections.abc import Callable, Sequence
 

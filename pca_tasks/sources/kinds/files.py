@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from pca_tasks.errors import PCAError, count
 from pca_tasks.executors.progress import Progress
+from pca_tasks.executors.threads import Threads
 from pca_tasks.sources import parquet
 from pca_tasks.sources.columns import Survey
 from pca_tasks.sources.inputs import Input
@@ -27,6 +28,8 @@ from pca_tasks.storage.listing import find_files, last_partitions, refuse_overla
 from pca_tasks.storage.location import Location, requests_to
 
 _LOCAL_FILES_AT_ONCE = 50
+_SMALL_LOCAL_BYTES, _SMALL_REMOTE_BYTES = 1 << 20, 8 << 20
+_FETCHED_BYTES = 48 << 20  # of whole files at once
 
 
 class Files(Source):
@@ -97,7 +100,8 @@ class Files(Source):
         inputs = [Input(opener.exclusion.masked(str(file.location)), file, _fingerprint(file)) for file in files]
         threads, step = opener.threads, _LOCAL_FILES_AT_ONCE
         if self.requests.workers > 1 or opener.cache:
-            threads, step = self.requests, 1
+            largest = max((file.stat.size for file in files if self._is_read_whole(file)), default=0)
+            threads, step = Threads(min(self.requests.workers, _FETCHED_BYTES // max(largest, 1))), 1
         list(threads.map(self._open_some, (inputs[at : at + step] for at in range(0, len(inputs), step))))
         unparsed = [item for item in inputs if item.splits == [] and not item.is_parquet and not item.matrix]
         self._parse(unparsed, lambda _: frozenset())
@@ -106,6 +110,13 @@ class Files(Source):
                 if item.splits is not None and not item.matrix:
                     item.remember(opener.cache, self._cache_key)
         return inputs
+
+    def _is_read_whole(self, file: File) -> bool:
+        """If it is Parquet. Opening a small one costs as much as decoding it, and a request far more."""
+        most = _SMALL_REMOTE_BYTES
+        if file.location.is_local:
+            most = _SMALL_LOCAL_BYTES
+        return file.stat.size <= most and self._opener.spool.takes_copies and not self._opener.cache
 
     def _open_some(self, inputs: Sequence[Input]) -> None:
         gatherer = Gatherer(self._opener)
@@ -121,7 +132,7 @@ class Files(Source):
             return
         footer, table, size = b"", None, 0
         if item.is_parquet:
-            if file.stat.size <= parquet.SMALL_FILE_BYTES and self._opener.spool.takes_copies and not cache:
+            if self._is_read_whole(file):
                 footer, table, size = parquet.read_small(file)
             else:
                 footer = parquet.read_footer(file)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -19,7 +20,9 @@ from pca_tasks.sources.tables import array_of_cells
 from pca_tasks.sources.text import wrong_encoding
 from pca_tasks.sources.text.lines import MAX_LINE_CHARACTERS, as_text
 
-_BLOCK_CHARACTERS = 1 << 23
+_BLOCK_CHARACTERS = 1 << 22
+_CACHED_BYTES = 1 << 19  # Arrow parses faster in such steps
+_FEW_CELLS = 1 << 24
 _FIRST_BYTES = 1 << 16
 _CELLS_PER_CHARACTER = 2  # Arrow gives every row a cell for every key that any row has
 _MAX_STRUCT_FIELDS = 200
@@ -39,6 +42,8 @@ class JsonChunk:
             table = self._read_with_arrow()
         except pa.ArrowException:  # a key changes type, or a line is broken
             table = None
+        if table is not None:
+            table = table.combine_chunks()
         if table is None or any(map(_may_be_rounded, table.columns)):
             table = self._read_line_by_line()
         check_names(table.column_names, self.file)
@@ -51,14 +56,14 @@ class JsonChunk:
         if self._is_sparse(_count_keys(first_lines)):
             return None
         with suppress(pa.ArrowInvalid):
-            return _read(data, _schema_of(first_lines))
+            return _read(data, _schema_of(first_lines), max(_CACHED_BYTES, 8 * len(data) // max(self.lines, 1)))
         if self._is_sparse(_count_keys(data)):
             return None
-        return _read(data, _schema_of(data))
+        return _read(data, _schema_of(data), len(data) + 1)
 
     def _is_sparse(self, keys: int) -> bool:
         """Whether a cell for each key in each row would take far more memory than the text does."""
-        return keys * self.lines > _CELLS_PER_CHARACTER * max(len(self.text), _BLOCK_CHARACTERS)
+        return keys * self.lines > max(_CELLS_PER_CHARACTER * len(self.text), _FEW_CELLS)
 
     def _read_line_by_line(self) -> pa.Table:
         rows = []
@@ -151,21 +156,22 @@ def _count_keys(data: bytes) -> int:
     return len(pc.unique(pieces[:-1].filter(is_key)))
 
 
-def _read(data: bytes, schema: pa.Schema | None = None) -> pa.Table:
-    """With a schema, any other key or type is an error."""
-    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+def _read(data: bytes, schema: pa.Schema | None, step: int) -> pa.Table:
+    """With a schema, any other key or type is an error. So is a line that does not fit in `step` bytes."""
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=step)
     parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="infer" if schema is None else "error")
     return pyarrow.json.read_json(pa.BufferReader(data), reading, parsing)
 
 
 def _schema_of(data: bytes) -> pa.Schema:
     # Arrow turns text that looks like a time into one, and drops its zone.
-    return pa.schema(f.with_type(pa.string()) if pa.types.is_timestamp(f.type) else f for f in _read(data).schema)
+    inferred = _read(data, None, len(data) + 1).schema
+    return pa.schema(f.with_type(pa.string()) if pa.types.is_timestamp(f.type) else f for f in inferred)
 
 
 def _may_be_rounded(column: pa.ChunkedArray) -> bool:
     """Arrow reads whole numbers past int64, such as 64-bit hashes, as floats."""
-    return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**63
+    return pa.types.is_floating(column.type) and bool((np.abs(column.to_numpy()) >= 2**63).any())
 
 
 def _column(cells: list[object]) -> pa.Array:

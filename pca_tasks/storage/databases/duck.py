@@ -12,7 +12,7 @@ from pca_tasks.errors import PCAError
 from pca_tasks.executors import R
 from pca_tasks.executors.cores import granted_cores
 from pca_tasks.storage.databases.address import Address
-from pca_tasks.storage.databases.database import CELLS_AT_ONCE, Database
+from pca_tasks.storage.databases.database import Database
 from pca_tasks.storage.databases.text import identifier
 from pca_tasks.storage.shapes import Family, families_of, with_types
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _FIRST_MEGABYTES_FOR_A_THREAD = 32
 _MOST_MEGABYTES = 1 << 16
 _WRITING_MEGABYTES = 256
+_CELLS_AT_ONCE = 1_000_000  # so that a pass need not join batches
 
 
 class OutOfMemory(PCAError):
@@ -103,7 +104,7 @@ def selected(connection: "DuckDBPyConnection", query: str) -> Iterator[pa.Record
         raise PCAError("query must be one statement that reads rows, such as SELECT or PIVOT.")
     try:
         result = connection.sql(query)
-        reader: Any = result.to_arrow_reader(max(CELLS_AT_ONCE // len(result.columns), 2_048))
+        reader: Any = result.to_arrow_reader(min(max(_CELLS_AT_ONCE // len(result.columns), 2_048), 16_384))
         yield from reader
     except Exception as error:  # once rows flow, Arrow raises it as its own
         if "Out of Memory Error" in str(error):
