@@ -15,6 +15,7 @@ from benchmarks.peers import PEERS
 from benchmarks.workloads import WORKLOADS, make, source_of
 
 US = "prefect-pca"
+SCRIPTS = ("interfaces", "overheads")
 APPROXIMATE = {"IncrementalPCA": 0.05, "prince": 0.05}  # and how far off they may be
 
 
@@ -45,26 +46,33 @@ def warm(folder):
                 pass
 
 
+def in_fresh_process(name, side, root):
+    if side in WORKLOADS:
+        name, side = side, US
+    warm(make(WORKLOADS[name].data, root))
+    command = [sys.executable, "-m", "benchmarks", name, "--data", str(root), "--side", side]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
 def compare(name, root, repeats, with_peers):
-    folder = make(WORKLOADS[name].data, root)
     results = {side: [] for side in (US, *(WORKLOADS[name].peers if with_peers else ()))}
     for _ in range(repeats):
         for side, found in results.items():
-            warm(folder)
-            command = [sys.executable, "-m", "benchmarks", name, "--data", str(root), "--side", side]
-            found.append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
+            found.append(in_fresh_process(name, side, root))
     our_seconds, _, our_answer = min(results[US])
+    tolerance = 1e-4 if WORKLOADS[name].data.form in ("vector", "npy") else 1e-9
     for side, found in results.items():
         seconds, _, answer = min(found)
         error = max(abs(theirs - ours) for theirs, ours in zip(answer, our_answer, strict=True)) / our_answer[0]
-        if error > APPROXIMATE.get(side, 1e-4 if WORKLOADS[name].data.form in ("vector", "npy") else 1e-9):
+        if side not in WORKLOADS and error > APPROXIMATE.get(side, tolerance):
             sys.exit(f"{name}: the variances of {side} differ from those of {US} by {error:.1e}")
-        peak = max(result[1] for result in found)
-        print(f"| {name} | {side} | {seconds:.2f} s | {seconds / our_seconds:.1f}× | {peak:.2f} GB |", flush=True)
+        peak, slowest = max(result[1] for result in found), max(found)[0]
+        figures = f"{seconds:.2f} s | {slowest:.2f} s | {seconds / our_seconds:.2f}× | {peak:.2f} GB"
+        print(f"| {name} | {side} | {figures} |", flush=True)
 
 
 def main():
-    names = [*WORKLOADS, "overheads"]
+    names = [*WORKLOADS, *SCRIPTS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="workload", help=f"default: all of {', '.join(names)}")
     parser.add_argument(
@@ -82,13 +90,13 @@ def main():
     if given.side:
         measure(given.names[0], given.side, given.data)
         return
-    print("| Workload | Side | Best time | Over ours | Peak memory |\n|---|---|--:|--:|--:|")
+    print("| Workload | Side | Best time | Worst | Over ours | Peak memory |\n|---|---|--:|--:|--:|--:|")
     for name in given.names or names:
-        if name == "overheads":
-            subprocess.run([sys.executable, "-m", "benchmarks.overheads", str(given.data)], check=True)
+        if name in SCRIPTS:
+            subprocess.run([sys.executable, "-m", f"benchmarks.{name}", str(given.data)], check=True)
             continue
         folder = make(WORKLOADS[name].data, given.data)
-        with s3.serving(folder) if name == "s3" else nullcontext():
+        with s3.serving(folder) if WORKLOADS[name].data.form == "s3" else nullcontext():
             compare(name, given.data, given.repeats, not given.no_peers)
 
 

@@ -3,6 +3,7 @@
 The flow, the tasks and the command add a cost that is the same for every feature, which `overheads` times.
 """
 
+import logging
 import tempfile
 import timeit
 from functools import partial
@@ -78,5 +79,6 @@ def estimator():
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # a robust fit says what it left out
     features()
     estimator()

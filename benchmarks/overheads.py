@@ -1,5 +1,6 @@
 """What start-up, the report, Prefect and Dask add. Servers run on loopback, in a scratch folder."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -7,11 +8,13 @@ import sys
 import tempfile
 import time
 import timeit
+from functools import partial
 from pathlib import Path
 
 from benchmarks.workloads import TALL, make
 
 BIN = Path(sys.executable).parent
+WINE = Path(__file__).parent.parent / "pca_tasks" / "data" / "wine.csv"
 
 
 def best(work):
@@ -36,18 +39,35 @@ def prefect(source, out):
         port = listener.getsockname()[1]
     os.environ |= {"PREFECT_HOME": f"{out}/home", "PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
     os.environ |= {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1", "PREFECT_LOGGING_LEVEL": "WARNING"}
-    from pca_tasks import pca_flow, run
+    from prefect import flow
 
-    plain = best(lambda: run(source, out, n_components=10, report=False))
-    show("`run` on tall, in a warm process", plain)
-    show("`report=True`, added to that", best(lambda: run(source, out, n_components=10)) - plain)
-    command = [BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    from pca_tasks import fit_pca, pca_flow, project, run, standardize, validate, write_parquet
+
+    @flow
+    def tasks(source, output):
+        data = validate(source)
+        write_parquet(project(data, fit_pca(data, standardize(data), n_components=10)), output, report=False)
+
+    def command(source, output, *flags):
+        words = [BIN / "prefect-pca", "run", source, "-o", output, "--n-components", "10", "--no-report", *flags]
+        subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
+
+    ways = {
+        "`run`, in a warm process": lambda source, to: run(source, to, n_components=10, report=False),
+        "`run` with the report": lambda source, to: run(source, to, n_components=10),
+        "`pca_flow`": lambda source, to: pca_flow(source, to, n_components=10, settings={"report": False}),
+        "the five tasks in a flow": tasks,
+        "the command, with `--no-track`": lambda source, to: command(source, to, "--no-track"),
+        "the command": command,
+    }
+    start = [BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(start, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             while server.poll() is None and not _listens(port):
                 time.sleep(0.5)
-            flow = best(lambda: pca_flow(source, out, n_components=10, settings={"report": False}))
-            show("`pca_flow` on a running server, added to that", flow - plain)
+            for what, way in ways.items():
+                for name, rows in (("wine", WINE), ("tall", source)):
+                    show(f"{what}: {name}", best(partial(way, str(rows), f"{out}/{name}")))
             time.sleep(3)  # for its last events
         finally:
             server.terminate()
@@ -60,10 +80,15 @@ def dask(source, out):
     from pca_tasks import run
     from pca_tasks.core.moments import measure
 
+    logging.disable(logging.INFO)
+
     with Client(n_workers=1, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as client:
         options = {"n_components": 10, "report": False, "executor": "dask", "dask_address": client.scheduler.address}
         splits = len(list(source.iterdir()))
-        show("One split of tall, both passes, on one Dask thread", best(lambda: run(source, out, **options)) / splits)
+        show(
+            "One split of tall, both passes, on one Dask thread",
+            best(lambda: run(source, f"{out}/dask", **options)) / splits,
+        )
         show(
             "1,000 empty Dask tasks",
             best(lambda: client.gather([client.submit(int, pure=False) for _ in range(1_000)])),
@@ -79,8 +104,8 @@ def _listens(port):
 
 if __name__ == "__main__":
     print("\n| Overhead | Best time |\n|---|--:|")
-    start_up()
     tall = make(TALL, Path(sys.argv[1]))
     with tempfile.TemporaryDirectory(dir=sys.argv[1]) as scratch:
+        start_up()
         prefect(tall, scratch)
         dask(tall, scratch)

@@ -84,6 +84,7 @@ def _table_reader(form, source):
     if form == "iceberg":
         import pyiceberg.io.pyarrow  # noqa: F401
 
+        os.environ["POLARS_ICEBERG_PLANNER"] = "pyiceberg"  # its other planner is a plugin, and 8 files need little
         return lambda: pl.scan_iceberg(str(max(source.glob("metadata/*.metadata.json")))).collect()
     if form == "duckdb":
         import duckdb

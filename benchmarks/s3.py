@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 LATENCY = 0.030
+_PAGE = 1_000
 SOURCE = "s3://bucket/rows"
 
 
@@ -39,13 +40,18 @@ def listing(files, query):
     keys = [key for key in files if key.startswith(prefix)]
     folders = {prefix + key[len(prefix) :].partition("/")[0] for key in keys if delimiter and "/" in key[len(prefix) :]}
     entries = [f"<CommonPrefixes><Prefix>{folder}/</Prefix></CommonPrefixes>" for folder in folders]
+    rest = "<IsTruncated>false</IsTruncated>"
     if not folders:
+        start = int(query.get("continuation-token", [0])[0])
+        end = start + min(int(query.get("max-keys", [_PAGE])[0]), _PAGE)
         entries = [
             f'<Contents><Key>{key}</Key><Size>{files[key].stat().st_size}</Size><ETag>"1"</ETag>'
             "<LastModified>2025-01-01T00:00:00.000Z</LastModified></Contents>"
-            for key in keys[: int(query.get("max-keys", [1_000])[0])]
+            for key in keys[start:end]
         ]
-    counts = f"<KeyCount>{len(entries)}</KeyCount><IsTruncated>false</IsTruncated>"
+        if end < len(keys):
+            rest = f"<IsTruncated>true</IsTruncated><NextContinuationToken>{end}</NextContinuationToken>"
+    counts = f"<KeyCount>{len(entries)}</KeyCount>{rest}"
     return f"<ListBucketResult>{counts}{''.join(entries)}</ListBucketResult>".encode()
 
 

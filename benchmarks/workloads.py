@@ -26,24 +26,28 @@ class Data:
     columns: int
     files: int
     factors: int = 20
-    # or csv, jsonl, s3, mixed, mixed-csv,
-    # vector, npy, sparse, sparse-factors, tf-idf, daily, one-group, or one of TABLES
+    # or zstd, csv, jsonl, s3, mixed, mixed-csv, vector, npy, sparse, sparse-factors, tf-idf, daily, one-group,
+    # or one of TABLES
     form: str = "parquet"
     gaps: float = 0
     groups: int = 0  # machines, whose rows are interleaved and have a time
+    copies: int = 1  # of each file, as hard links
 
     @property
     def name(self) -> str:
-        return f"{self.rows}x{self.columns}-{self.files}-{self.form}-{self.gaps}" + f"-{self.groups}" * bool(
-            self.groups
-        )
+        name = f"{self.rows}x{self.columns}-{self.files}-{self.form}-{self.gaps}"
+        if self.groups:
+            name += f"-{self.groups}"
+        if self.copies > 1:
+            name += f"-x{self.copies}"
+        return name
 
 
 @dataclass(frozen=True)
 class Workload:
     data: Data
     k: int
-    peers: tuple[str, ...] = (*USUAL, "tuned")
+    peers: tuple[str, ...] = (*USUAL, "tuned")  # or our own other workloads
     job: str = "run"  # or frame, ranges, score, refit, one-row
     options: dict = field(default_factory=dict)
 
@@ -63,20 +67,22 @@ WORKLOADS = {
     "s3": Workload(Data(4_000_000, 20, 200, 8, "s3"), 5, ("tuned",)),
     "mixed": Workload(Data(3_000_000, 36, 12, 8, "mixed"), 5, ("tuned",), options={"missing": "mean"}),
     "mixed-csv": Workload(Data(1_000_000, 36, 4, 8, "mixed-csv"), 5, ("tuned",), options={"missing": "mean"}),
-    **{form: Workload(replace(TALL, form=form), 10, ("tuned",)) for form in ("delta", "iceberg", "duckdb")},
+    **{form: Workload(replace(TALL, form=form), 10, ("tuned", "tall")) for form in ("delta", "duckdb")},
+    "iceberg": Workload(replace(TALL, form="iceberg"), 10, ("tuned", "tall", "zstd")),
+    "zstd": Workload(replace(TALL, form="zstd"), 10, ()),
     "sqlite": Workload(Data(500_000, 20, 4, 8, "sqlite"), 5, ("tuned",)),
-    "where": Workload(TALL, 10, (), options={"where": "x0 > -10"}),
+    "where": Workload(TALL, 10, ("tall",), options={"where": "x0 > -10"}),
     "dataframe": Workload(TALL, 10, job="frame"),
     "range-checks": Workload(TALL, 10, USUAL, "ranges"),
-    "missing": Workload(replace(TALL, gaps=0.01), 10, USUAL, options={"missing": "mean"}),
+    "missing": Workload(replace(TALL, gaps=0.01), 10, (*USUAL, "tall"), options={"missing": "mean"}),
     "scoring": Workload(TALL, 10, USUAL, "score"),
     "one-row": Workload(Data(10_000, 100, 1), 10, ("usual",), "one-row"),
     "refit": Workload(Data(366 * 20_000, 50, 366, form="daily"), 10, ("fresh fit",), "refit"),
     "wide": Workload(Data(2_000, 20_000, 1), 20, ("usual",)),
     "wide-and-tall": Workload(Data(30_000, 20_000, 6, form="vector"), 20, ()),
-    "em": Workload(replace(TALL, gaps=0.01), 10, (), options={"missing": "em"}),
-    "robust": Workload(TALL, 10, (), options={"robust": True}),
-    "transforms": Workload(TALL, 10, (), options={"transforms": "asinh"}),
+    "em": Workload(replace(TALL, gaps=0.01), 10, ("tall",), options={"missing": "em"}),
+    "robust": Workload(TALL, 10, ("tall",), options={"robust": True}),
+    "transforms": Workload(TALL, 10, ("tall",), options={"transforms": "asinh"}),
     "npy": Workload(Data(400_000, 768, 4, 100, "npy"), 64, ("tuned",)),
     "sparse": Workload(replace(SPARSE, factors=0), 50, ("ARPACK", "covariance_eigh"), options=CENTRED),
     "sparse-factors": Workload(replace(SPARSE, form="sparse-factors"), 50, ("ARPACK",), options=CENTRED),
@@ -86,6 +92,9 @@ WORKLOADS = {
     "time": Workload(replace(FLEET, groups=1), 5, ("without time",), options={"time": "time"}),
     "tall-x10": Workload(replace(TALL, rows=20_000_000, files=80), 10, ()),
 }
+for _name in ("vectors", "csv", "jsonl", "small-files", "s3"):
+    _once = WORKLOADS[_name]
+    WORKLOADS[f"{_name}-x10"] = replace(_once, data=replace(_once.data, copies=10), peers=())
 
 
 def make(data: Data, root: Path) -> Path:
@@ -96,6 +105,11 @@ def make(data: Data, root: Path) -> Path:
     shutil.rmtree(partial, ignore_errors=True)
     shutil.rmtree(folder, ignore_errors=True)
     partial.mkdir(parents=True)
+    if data.copies > 1:
+        for path in make(replace(data, copies=1), root).iterdir():
+            for copy in range(data.copies):
+                (partial / f"{copy}-{path.name}").hardlink_to(path)
+        return partial.rename(folder)
     rng = np.random.default_rng(0)
     if data.form in ("sparse", "sparse-factors", "tf-idf"):
         make_rows = tf_idf if data.form == "tf-idf" else sparse_rows
@@ -128,6 +142,8 @@ def make(data: Data, root: Path) -> Path:
             add_to_table(data.form, table, folder)
         elif data.form.endswith("csv"):
             pyarrow.csv.write_csv(table, partial / f"{name}.csv")
+        elif data.form == "zstd":
+            pq.write_table(table, partial / f"{name}.parquet", compression="zstd")
         elif data.form == "jsonl":
             import polars
 

@@ -18,7 +18,7 @@ from pca_tasks.sources.parquet import OUR_MARK, reading
 from pca_tasks.sources.splits import size_of
 from pca_tasks.storage.location import Location, NotFound
 
-_ROW_GROUP_BYTES = 1 << 24
+_ROW_GROUP_BYTES = 1 << 23
 _COMPUTED = re.compile(r"pc\d*|pca_t2|pca_spe|pca_surprise")
 
 

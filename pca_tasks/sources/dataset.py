@@ -1,6 +1,6 @@
 """A source, opened: its inputs, their shared columns, and their rows as pieces."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Self
@@ -44,7 +44,8 @@ class Dataset:
         self.columns, spellings = unify([item.surveys for item in self.inputs])
         self._origins, self.rows = {}, 0
         for item, spelling in zip(self.inputs, spellings, strict=True):
-            self._origins[item.name] = _origin_of(item, self.rows, spelling)
+            partition = item.file.partition if item.file else {}
+            self._origins[item.name] = Origin(item.name, self.rows, partition, spelling, is_remote=item.is_remote)
             self.rows += item.rows
         self.unfiltered_inputs, self.rows_filtered = self.inputs, 0
         self.where: RowFilter | None = None
@@ -248,14 +249,6 @@ class Dataset:
         if self.cache:
             self.cache.remember(item, cache_key, tally)
         return tally
-
-
-def _origin_of(item: Input, start: int, spelling: Mapping[str, str]) -> Origin:
-    if item.file is None:
-        return Origin(item.name, start, spelling=spelling)
-    is_encoded = item.is_encoded
-    is_remote = is_encoded and not item.file.location.is_local
-    return Origin(item.name, start, item.file.partition, spelling, is_encoded=is_encoded, is_remote=is_remote)
 
 
 def _is_mapped(item: Input) -> bool:

@@ -58,9 +58,9 @@ class Input:
         return self.file is not None and self.file.stat.size > 0 and self.file.format == "parquet"
 
     @property
-    def is_encoded(self) -> bool:
-        """Whether each pass decodes it."""
-        return self.is_parquet and not self.is_held
+    def is_remote(self) -> bool:
+        """Whether each pass fetches it from a server."""
+        return self.file is not None and not self.file.location.is_local and self.is_parquet and not self.is_held
 
     @property
     def skipped(self) -> SkippedRows | None:

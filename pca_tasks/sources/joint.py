@@ -10,25 +10,33 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from pca_tasks.sources.parquet import SHORT_COLUMN_ROWS
-from pca_tasks.sources.splits import BATCH_BYTES, Piece, TableSplit, as_one_batch
+from pca_tasks.sources.parquet import ParquetSplit
+from pca_tasks.sources.splits import Piece, TableSplit, as_one_batch
+from pca_tasks.sources.table_splits import LiveSplit
 
 _LEAST_CELLS = 4_000_000  # of a part
+_LEAST_ROWS = 20_000  # for each set of columns the footer is parsed again
+_ALL_ROWS = 1 << 20  # more than a short split has
 _SETS_FOR_A_PART = 4  # of columns. With more, a thread that starts late still finds some
 
 
 def joint_parts(piece: Piece, names: Sequence[str], threads: int) -> list[Piece]:
     """The piece as stretches of rows, which each must be read once. None of them if it is not worth sharing."""
     parts = min(threads, piece.rows * len(names) // _LEAST_CELLS)
-    if parts < 2 or piece.filtering or not piece.origin.is_encoded or piece.origin.is_remote:
-        return []
-    if piece.rows > SHORT_COLUMN_ROWS or piece.unsized_bytes(names) > BATCH_BYTES // 2:  # it is streamed
+    if parts < 2 or piece.rows < _LEAST_ROWS or piece.filtering or not _is_held_whole(piece, names):
         return []
     decoding, origin = _Decoding(piece, names, parts), replace(piece.origin, spelling={})
     edges = np.linspace(0, piece.rows, parts + 1).astype(int).tolist()
     return [
         Piece(_Part(decoding, start, end - start), origin, piece.first_row + start) for start, end in pairwise(edges)
     ]
+
+
+def _is_held_whole(piece: Piece, names: Sequence[str]) -> bool:
+    stored = piece.split
+    if isinstance(stored, LiveSplit):
+        stored = stored.stored
+    return isinstance(stored, ParquetSplit) and stored.location.is_local and stored.is_short(piece.unsized_bytes(names))
 
 
 class _Decoding:
@@ -62,7 +70,7 @@ class _Decoding:
 
     def _decoded(self, names: Sequence[str]) -> dict[str, pa.Array]:
         """If the file has none of these, it gives one other column."""
-        batches = [batch.data for batch in self._piece.batches(names, SHORT_COLUMN_ROWS)]
+        batches = [batch.data for batch in self._piece.batches(names, _ALL_ROWS)]
         data = as_one_batch(pa.Table.from_batches(batches))
         return dict(zip(data.schema.names, data.columns, strict=True))
 

@@ -22,7 +22,6 @@ _KEPT_FOOTER_BYTES = 1 << 15
 _SPLIT_BYTES = 1 << 24
 _MAX_PREFETCH_BYTES = 1 << 28
 _STREAMING_BYTES = 5 << 19  # what Arrow holds for each column that it streams: a dictionary and two pages
-SHORT_COLUMN_ROWS = _STREAMING_BYTES // 8
 _CELLS_AT_ONCE = 1 << 18
 _PROBED_ROWS = 32
 
@@ -45,12 +44,14 @@ class ParquetSplit:
             reader = _open(source, metadata=self._metadata())
             return _decoded_bytes(reader, source, self.row_groups, names, is_local=self.location.is_local)
 
+    def is_short(self, unsized_bytes: int) -> bool:
+        """Whether its columns take less memory whole than streamed."""
+        return max(self.bytes_per_column, 8 * self.rows) <= _STREAMING_BYTES and unsized_bytes <= BATCH_BYTES
+
     def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         unsized_bytes = self.unsized_bytes(names)
         batch_rows = min(batch_rows, max(BATCH_BYTES * self.rows // max(unsized_bytes, 1), 1))
-        is_short = self.bytes_per_column <= _STREAMING_BYTES and self.rows <= SHORT_COLUMN_ROWS
-        is_short &= unsized_bytes <= BATCH_BYTES
-        is_short &= batch_rows > _PROBED_ROWS  # a look at a few rows is not worth a whole column
+        is_short = self.is_short(unsized_bytes) and batch_rows > _PROBED_ROWS  # a few rows are not worth a column
         # Arrow's default fetches whole row groups, which can be the whole file. That pays only
         # against the latency of object storage.
         prefetch = not self.location.is_local and self.bytes_per_column * len(names) <= _MAX_PREFETCH_BYTES
@@ -74,7 +75,7 @@ class ParquetSplit:
         return _parse_shared(self.footer)
 
     def _column_by_column(self, reader: pq.ParquetReader, leaves: list[list[int]]) -> pa.Table:
-        """Short columns take less memory whole than streamed, and each is decoded within the cache."""
+        """So that each is decoded within the cache."""
         step = max(_CELLS_AT_ONCE // self.rows, 1)
         groups = ([i for column in leaves[at : at + step] for i in column] for at in range(0, len(leaves), step))
         tables = [reader.read_row_groups(self.row_groups, group, use_threads=False) for group in groups]

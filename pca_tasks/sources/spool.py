@@ -20,7 +20,7 @@ from pca_tasks.sources.splits import Split, TableSplit, size_of
 from pca_tasks.storage.location import Location
 from pca_tasks.storage.owner import new_mark
 
-MEMORY_BYTES = 32 << 20  # the system's cache holds the rest as cheaply, and gives it up when memory is short
+MEMORY_BYTES = 16 << 20  # the system's cache holds the rest as cheaply, and gives it up when memory is short
 _SPARE_DISK_BYTES = 1 << 30  # for rows that could be read from their source again
 
 

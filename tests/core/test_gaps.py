@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import close, filled_by_ppca, frame, svd_pca
+from support import close, conditional_means, filled_by_ppca, frame, svd_pca
 
 from pca_tasks import fit, score
+from pca_tasks.core.expected import fill_expected
+from pca_tasks.core.gaps import Gaps
+from pca_tasks.core.moments import measure
 
 TENORS = np.array([0.25, 0.5, 1, 2, 3, 5, 7, 10, 20, 30])
 
@@ -58,3 +61,34 @@ def test_a_missing_cell_is_never_the_cause(statistic):
     assert not any(np.isnan(later.at[row, cause]) for row, cause in causes.items())
     assert (parts.to_numpy()[later.isna()] == 0).all()
     close(parts.sum(axis=1), found[f"pca_{statistic}"])
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("share", [0.002, 0.03, 0.3])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_moments_with_few_or_many_gaps_are_their_definitions(order, share, is_weighted):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(3_000, 48)) + 100, rng.random(3_000) ** is_weighted
+    x[(rng.random(x.shape) < share) & (np.arange(48) % 5 > 0)] = np.nan
+    seen = ~np.isnan(x)
+    mean = np.nansum(x * w[:, None], axis=0) / (w @ seen)
+    centred = np.nan_to_num(x - mean)
+    found = measure(x.copy(order), w)
+    close(found.mean, mean)
+    close([found.low, found.high], [np.nanmin(x, axis=0), np.nanmax(x, axis=0)], 0)
+    for actual, (left, right) in zip(
+        found.products(), [(centred, centred), (centred, seen), (seen, seen)], strict=True
+    ):
+        close(actual, (left.T * w) @ right, 1e-8)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("share", [0.02, 0.15])
+def test_expected_values_of_many_rows_are_the_conditional_means(order, share):
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=(5_000, 6)) @ rng.normal(size=(6, 48)) + rng.normal(size=(5_000, 48))
+    covariance = np.cov(u.T)
+    u[rng.random(u.shape) < share] = np.nan
+    filled = u.copy(order)
+    fill_expected(filled, Gaps.of(filled), np.linalg.inv(covariance)[None])
+    close(filled[:300], conditional_means(u[:300], np.zeros(48), covariance)[0])

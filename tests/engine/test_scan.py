@@ -25,6 +25,9 @@ def test_batches_order_files_and_workers_do_not_matter(seed, monkeypatch):
     monkeypatch.setattr("pca_tasks.sources.spool.MEMORY_BYTES", int(rng.choice([0, 5_000, 1 << 26])))
     monkeypatch.setattr("pca_tasks.sources.parquet._STREAMING_BYTES", int(rng.choice([0, 1 << 20])))
     monkeypatch.setattr("pca_tasks.sources.parquet._CELLS_AT_ONCE", 100)
+    monkeypatch.setattr("pca_tasks.sources.spool._SPARE_DISK_BYTES", [0, 0, 1 << 20][seed % 3])
+    monkeypatch.setattr("pca_tasks.sources.joint._LEAST_CELLS", [50, 10**6][seed % 2])
+    monkeypatch.setattr("pca_tasks.sources.joint._LEAST_ROWS", 1)
     order = rng.permutation(len(x))
     for number, rows in enumerate(np.split(order, np.sort(rng.integers(0, len(x), rng.integers(0, 5))))):
         save(x.iloc[rows], f"in/part-{number}.parquet", row_group_size=int(rng.integers(5, 500)))

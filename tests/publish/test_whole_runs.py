@@ -293,7 +293,7 @@ def test_passing_faults_are_retried_and_bad_data_is_not(bucket, s3, monkeypatch)
 
     monkeypatch.setattr(fs, "cat_file", flaky)
     monkeypatch.setattr(location, "RETRY_DELAYS", (0, 0))
-    monkeypatch.setattr("pca_tasks.sources.spool.MEMORY_BYTES", 0)  # so that each pass fetches its ranges
+    monkeypatch.setattr("pca_tasks.sources.kinds.files._SMALL_REMOTE_BYTES", 0)  # so that each pass fetches its ranges
     assert run(f"{bucket}/good.parquet", "out").rows_scored == 200
     calls.clear()
     with pytest.raises(PCAError, match="not a whole Parquet file"):

@@ -1,6 +1,7 @@
 """Small files that decode to gigabytes are read in under one, and more rows take no more memory."""
 
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -9,7 +10,9 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.dataset
+import pyarrow.parquet
 import pytest
 from deltalake import write_deltalake
 from pyiceberg.catalog import load_catalog
@@ -72,6 +75,14 @@ def call_on(kind, rows, request):
         sqlite3.connect("a.db").close()
         counting = f"with recursive t(i) as (select 1 union all select i + 1 from t limit {rows})"
         source, options["query"] = "'a.db'", f"{counting} select i % 7 a, i % 11 b, i % 13 * 0.5 c from t"
+    elif kind in ("csv", "small files"):
+        Path(name).mkdir()
+        part, write, ending = pa.table(frame(10_000, 10)), pyarrow.parquet.write_table, "parquet"
+        if kind == "csv":
+            part, write, ending = pa.table(frame(250_000, 10)), pyarrow.csv.write_csv, "csv"
+        write(part, f"part.{ending}")
+        for number in range(rows // len(part)):
+            shutil.copy(f"part.{ending}", f"{name}/{number}.{ending}")
     elif kind == "frames":
         source = f"(support.frame(50_000, 10, seed=seed) for seed in range({rows // 50_000}))"
     elif kind == "duckdb":
@@ -93,7 +104,9 @@ def call_on(kind, rows, request):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("kind", ["delta", "iceberg", "postgres", "duckdb", "sqlite", "query", "frames"])
+@pytest.mark.parametrize(
+    "kind", ["delta", "iceberg", "postgres", "duckdb", "sqlite", "query", "frames", "csv", "small files"]
+)
 def test_ten_times_the_rows_take_little_more_memory(kind, request):
     few, many = (peak_gigabytes(call_on(kind, rows, request)) for rows in (500_000, 5_000_000))
     assert many < 1.2 * few

@@ -4,7 +4,7 @@ import os
 import secrets
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import pyarrow as pa
 
@@ -169,9 +169,19 @@ def _take_parquet(item: Input, footer: bytes, schema: pa.Schema | None = None, h
     else:
         schema, item.splits = _as_rows(item, schema, [held])
         item.is_held = True
-    item.add_survey(Survey(item.name, sum(split.rows for split in item.splits), schema))
+    item.add_survey(Survey(item.name, sum(split.rows for split in item.splits), _shared(schema)))
     item.take_index(schema)
     item.is_scores = parquet.OUR_MARK in (schema.metadata or {})
+
+
+def _shared(schema: pa.Schema) -> pa.Schema:
+    """One object for all files that have these columns, since each takes kilobytes."""
+    return _parsed(schema.remove_metadata().serialize().to_pybytes())
+
+
+@lru_cache(maxsize=16)
+def _parsed(serialized: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(serialized))
 
 
 def _as_rows(item: Input, schema: pa.Schema, splits: Sequence[Split]) -> tuple[pa.Schema, list[Split]]:
