@@ -16,20 +16,30 @@ from pca_tasks.sources.table_splits import LiveSplit
 
 _LEAST_CELLS = 4_000_000  # of a part
 _LEAST_ROWS = 20_000  # for each set of columns the footer is parsed again
+_PATIENCE_SECONDS = 0.2
 _ALL_ROWS = 1 << 20  # more than a short split has
 _SETS_FOR_A_PART = 4  # of columns. With more, a thread that starts late still finds some
 
 
-def joint_parts(piece: Piece, names: Sequence[str], threads: int) -> list[Piece]:
-    """The piece as stretches of rows, which each must be read once. None of them if it is not worth sharing."""
-    parts = min(threads, piece.rows * len(names) // _LEAST_CELLS)
-    if parts < 2 or piece.rows < _LEAST_ROWS or piece.filtering or not _is_held_whole(piece, names):
-        return []
-    decoding, origin = _Decoding(piece, names, parts), replace(piece.origin, spelling={})
-    edges = np.linspace(0, piece.rows, parts + 1).astype(int).tolist()
-    return [
-        Piece(_Part(decoding, start, end - start), origin, piece.first_row + start) for start, end in pairwise(edges)
-    ]
+class Sharing:
+    """Cuts the pieces of one pass, in their order."""
+
+    def __init__(self, names: Sequence[str], threads: int) -> None:
+        self._names, self._threads = names, threads
+        self._earlier: deque[threading.Event] = deque()  # for the last pieces: that every part is read
+
+    def parts_of(self, piece: Piece) -> list[Piece]:
+        """Stretches of its rows, which each must be read once. None of them if it is not worth sharing."""
+        parts = min(self._threads, piece.rows * len(self._names) // _LEAST_CELLS)
+        if parts < 2 or piece.rows < _LEAST_ROWS or piece.filtering or not _is_held_whole(piece, self._names):
+            return []
+        room_is_free = None
+        if len(self._earlier) * parts >= self._threads:
+            room_is_free = self._earlier.popleft()
+        decoding, origin = _Decoding(piece, self._names, parts, room_is_free), replace(piece.origin, spelling={})
+        self._earlier.append(decoding.is_read)
+        edges = pairwise(np.linspace(0, piece.rows, parts + 1).astype(int).tolist())
+        return [Piece(_Part(decoding, start, end - start), origin, piece.first_row + start) for start, end in edges]
 
 
 def _is_held_whole(piece: Piece, names: Sequence[str]) -> bool:
@@ -42,11 +52,13 @@ def _is_held_whole(piece: Piece, names: Sequence[str]) -> bool:
 class _Decoding:
     """Each thread that asks for the rows decodes columns until none are left, and then waits for the others'."""
 
-    def __init__(self, piece: Piece, names: Sequence[str], readers: int) -> None:
+    def __init__(self, piece: Piece, names: Sequence[str], readers: int, room_is_free: threading.Event | None) -> None:
         step = -(-len(names) // (_SETS_FOR_A_PART * readers))
         self._piece, self._readers, self._lock = piece, readers, threading.Lock()
         self._to_do = deque((names[at : at + step], Future[dict[str, pa.Array]]()) for at in range(0, len(names), step))
         self._results = [result for _, result in self._to_do]
+        self._room_is_free, self._unfinished = room_is_free, readers
+        self.is_read = threading.Event()
 
     def table(self) -> pa.RecordBatch:
         with self._lock:
@@ -56,11 +68,20 @@ class _Decoding:
         while task := self._next_task():
             names, result = task
             try:
+                if self._room_is_free is not None and len(self._to_do) < 0.6 * len(results):
+                    # A thread that is ahead waits, so that it does not fill memory; but not for one that has failed.
+                    self._room_is_free.wait(_PATIENCE_SECONDS)
                 result.set_result(self._decoded(names))
             except BaseException as error:
                 result.set_exception(error)
                 raise
         return pa.record_batch({name: column for result in results for name, column in result.result().items()})
+
+    def finish_part(self) -> None:
+        with self._lock:
+            self._unfinished -= 1
+            if not self._unfinished:
+                self.is_read.set()
 
     def _next_task(self) -> tuple[Sequence[str], Future[dict[str, pa.Array]]] | None:
         with self._lock:
@@ -82,7 +103,8 @@ class _Part:
     rows: int
 
     def read(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
-        return TableSplit(self.decoding.table().slice(self.start, self.rows)).read(names, batch_rows)
+        yield from TableSplit(self.decoding.table().slice(self.start, self.rows)).read(names, batch_rows)
+        self.decoding.finish_part()
 
     def unsized_bytes(self, names: Sequence[str]) -> int:
         return 0  # the whole had few

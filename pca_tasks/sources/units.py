@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pca_tasks.executors import Executor
 from pca_tasks.executors.threads import Threads
-from pca_tasks.sources.joint import joint_parts
+from pca_tasks.sources.joint import Sharing
 from pca_tasks.sources.splits import BATCH_BYTES, Batch, Piece, SharedSplit, size_of
 
 _MIN_UNIT_CELLS, _MAX_UNIT_CELLS = 1_000_000, 16_000_000
@@ -95,6 +95,7 @@ def units(
     def groups() -> Iterator[list[Piece]]:
         group: list[Piece] = []
         rows = size = 0
+        sharing = Sharing(reading.names, executor.workers)
         for piece in pieces:
             piece_size = 0
             if small:
@@ -103,7 +104,7 @@ def units(
             is_shared = piece.rows > too_big or (piece_size > 2 * BATCH_BYTES and executor.shares_memory)
             parts = []
             if executor.shares_memory:
-                parts = joint_parts(piece, reading.names, executor.workers)
+                parts = sharing.parts_of(piece)
             if group and (is_full or is_shared or parts or (per_input and piece.origin.name != group[0].origin.name)):
                 yield group
                 group, rows, size = [], 0, 0
