@@ -45,7 +45,7 @@ class Dataset:
         self._origins, self.rows = {}, 0
         for item, spelling in zip(self.inputs, spellings, strict=True):
             partition = item.file.partition if item.file else {}
-            self._origins[item.name] = Origin(item.name, self.rows, partition, spelling, is_remote=item.is_remote)
+            self._origins[item.name] = Origin(item.name, self.rows, partition, spelling, remote_bytes=item.remote_bytes)
             self.rows += item.rows
         self.unfiltered_inputs, self.rows_filtered = self.inputs, 0
         self.where: RowFilter | None = None

@@ -58,9 +58,11 @@ class Input:
         return self.file is not None and self.file.stat.size > 0 and self.file.format == "parquet"
 
     @property
-    def is_remote(self) -> bool:
-        """Whether each pass fetches it from a server."""
-        return self.file is not None and not self.file.location.is_local and self.is_parquet and not self.is_held
+    def remote_bytes(self) -> int:
+        """Of a usual split, if each pass fetches it from a server. Otherwise 0."""
+        if self.file is None or self.file.location.is_local or not self.is_parquet or self.is_held:
+            return 0
+        return self.file.stat.size // max(len(self.splits or ()), 1)
 
     @property
     def skipped(self) -> SkippedRows | None:

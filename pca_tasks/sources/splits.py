@@ -133,7 +133,7 @@ class Origin:
     marks: Mapping[str, Mark] = field(default_factory=dict)  # for numbers that are still text
     skipped: SkippedRows | None = field(default=None, compare=False)
     follows: int = 0  # rows of the same source that came in earlier calls
-    is_remote: bool = False  # each pass fetches it from a server
+    remote_bytes: int = 0  # of a usual split, if each pass fetches it from a server
 
     def spelt(self, names: Iterable[str]) -> list[str]:
         """The source's names as this input spells them."""

@@ -14,7 +14,7 @@ from pca_tasks.sources.splits import BATCH_BYTES, Batch, Piece, SharedSplit, siz
 _MIN_UNIT_CELLS, _MAX_UNIT_CELLS = 1_000_000, 16_000_000
 _ROWS_FOR_A_GROUP = 170
 _SHARED_UNIT_CELLS = 4_000_000
-_CELLS_AHEAD, _MOST_AHEAD = 3_000_000, 16  # of remote pieces, which a worker fetches while it handles the one before
+_BYTES_AHEAD, _MOST_AHEAD = 48 << 20, 16  # of remote pieces, which a worker fetches while it handles the one before
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,10 @@ class Unit:
 
     def _by_piece(self) -> Iterator[Iterator[Batch]]:
         readers = (_batches(run, self.reading) for run in _runs(self.pieces, self.reading.batch_rows))
-        largest = max((piece.split.rows for piece in self.pieces if piece.origin.is_remote), default=0)
-        ahead = min(_CELLS_AHEAD // max(largest * self.reading.width, 1), len(self.pieces), _MOST_AHEAD)
-        if not largest or ahead < 2:
+        remote = [piece for piece in self.pieces if piece.origin.remote_bytes]
+        sizes = (piece.origin.remote_bytes + 8 * piece.rows * self.reading.width for piece in remote)
+        ahead = min(_BYTES_AHEAD // max(sizes, default=1), len(remote), _MOST_AHEAD)
+        if ahead < 2:
             return readers
         return Threads(ahead, ahead=ahead).map(_started, readers)
 
@@ -82,7 +83,7 @@ def units(
     """
     total = sum(piece.rows for piece in pieces)
     per_worker = 8
-    if any(piece.origin.is_remote for piece in pieces):  # each unit starts with a wait
+    if any(piece.origin.remote_bytes for piece in pieces):  # each unit starts with a wait
         per_worker = 2
     cells = min(max(total * reading.width // (per_worker * executor.workers), _MIN_UNIT_CELLS), _MAX_UNIT_CELLS)
     most_rows = max(cells // reading.width, reading.batch_rows)
