@@ -79,7 +79,7 @@ def main():
         "--data",
         type=Path,
         default=Path(tempfile.gettempdir(), "prefect-pca-benchmarks"),
-        help="kept between runs; all workloads take 40 GB",
+        help="kept between runs; all workloads take 45 GB",
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true")
