@@ -104,8 +104,8 @@ def _listens(port):
 
 if __name__ == "__main__":
     print("\n| Overhead | Best time |\n|---|--:|")
+    start_up()
     tall = make(TALL, Path(sys.argv[1]))
     with tempfile.TemporaryDirectory(dir=sys.argv[1]) as scratch:
-        start_up()
         prefect(tall, scratch)
         dask(tall, scratch)

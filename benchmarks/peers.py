@@ -92,14 +92,12 @@ def _table_reader(form, source):
         return lambda: duckdb.connect(path, read_only=True).sql("from t").pl()
     if form == "jsonl":
         return lambda: pl.read_ndjson(source / "*")
-    if form == "csv":
+    if form in ("csv", "mixed-csv"):
         return lambda: pl.read_csv(source / "*")
     if form == "s3":
         return lambda: pl.scan_parquet(f"{source}/*.parquet").collect()
     if form == "mixed":
         return lambda: pl.read_parquet(source)
-    if form == "mixed-csv":
-        return lambda: pl.read_csv(source / "*")
     if form == "sqlite":
         return lambda: pl.read_database("select * from t", sqlite3.connect(path))
     return None

@@ -18,9 +18,7 @@ from pca_tasks.core.scaling import is_constant
 from pca_tasks.core.stacks import along_rows, arrange, blocks, reordered
 
 MAX_EM_FEATURES = 1_000
-TOLERANCE = (
-    1e-7  # of the next round's largest change, times the square of the rounds so far: slow ones have further to go
-)
+TOLERANCE = 1e-7  # of the next round's largest change, times the square of the rounds: slow ones have further to go
 # Where few rows have many gaps the likelihood has no maximum, and EM creeps towards a singular matrix for ever. A
 # member that has not settled within so many rounds goes on with the next ridge.
 _RIDGES = {LEAST_RIDGE: 150, 1e-6: 30, 1e-4: 200, 1e-2: 100}

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pca_tasks.core import Array
-from pca_tasks.core.stacks import for_rows
+from pca_tasks.core.stacks import for_rows, sorting
 
 _CELLS_AT_ONCE = 2_000_000
 _SMALL_SIDE = 8
@@ -33,12 +33,12 @@ class Gaps(NamedTuple):
             return cls(*np.divmod(np.flatnonzero(absent), absent.shape[1]))
         # A scan in the order of memory is several times quicker.
         columns, rows = np.divmod(np.flatnonzero(absent.T), len(absent))
-        order = _sorting(rows, len(absent))
+        order = sorting(rows, len(absent))
         return cls(rows[order], columns[order])
 
     def by_column(self, width: int) -> tuple[Array, Array]:
         """The order that puts them by column, and then where each column starts and the last ends."""
-        return _sorting(self.columns, width), np.append(0, np.bincount(self.columns, minlength=width).cumsum())
+        return sorting(self.columns, width), np.append(0, np.bincount(self.columns, minlength=width).cumsum())
 
     def among(self, chosen: Array) -> "Gaps":
         """The gaps of some rows, given by ascending position, as they lie in a matrix of just those."""
@@ -59,10 +59,6 @@ class Gaps(NamedTuple):
             step = max(_CELLS_AT_ONCE // (int(count) * width), 1)
             for rows in (alike[at : at + step] for at in range(0, len(alike), step)):
                 yield rows, starts[rows, None] + np.arange(count)
-
-
-def _sorting(numbers: Array, end: int) -> Array:
-    return np.argsort(numbers.astype(np.min_scalar_type(end)), kind="stable")  # in linear time for short integers
 
 
 def inverses(matrices: Array) -> Array:

@@ -211,8 +211,9 @@ def measure(
         offset = totals / for_columns(weight)
         cross -= _outer(totals, offset, diagonal)
     else:
-        sums, pairs = _gap_products(y, gaps, gappy, w, totals, ~np.isnan(low), diagonal)
-        offset = np.divide(totals, _diagonal(pairs, diagonal), out=np.zeros_like(totals), where=~np.isnan(low))
+        seen = ~np.isnan(low)
+        sums, pairs = _gap_products(y, gaps, gappy, w, totals, seen, diagonal)
+        offset = np.divide(totals, _diagonal(pairs, diagonal), out=np.zeros_like(totals), where=seen)
         cross, sums, pairs = _recentre(cross, sums, pairs, -offset)
     shift, low, high = (values.astype(np.float64) for values in (shift, low, high))
     counts = [np.full(weight.shape, n), weight, (w * w).sum(axis=-1)]

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from pca_tasks.core import Array
+from pca_tasks.core.stacks import sorting
 
 Rate = float | Array  # of sampling: one, or one for each group
 
@@ -95,7 +96,7 @@ def by_group(samples: Sequence[Sample]) -> dict[int, Sample]:
     if samples[0].groups is None:
         return {0: join(samples)}
     groups = np.concatenate([sample.groups for sample in samples])
-    order = np.argsort(groups.astype(np.min_scalar_type(groups.max())), kind="stable")
+    order = sorting(groups, groups.max())
     weights, priority = (np.concatenate([getattr(s, name) for s in samples])[order] for name in ("weights", "priority"))
     # The rows are large, so they are copied just once.
     rows, places = np.empty((len(order), samples[0].rows.shape[1]), samples[0].rows.dtype), np.empty_like(order)

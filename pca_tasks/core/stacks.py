@@ -62,6 +62,11 @@ def alike(counts: Array, width: int) -> Iterator[Array]:
             yield from (equal[start : start + most] for start in range(0, len(equal), most))
 
 
+def sorting(numbers: Array, most: int) -> Array:
+    """The stable order of whole numbers from 0 to `most`. NumPy sorts short integers in linear time."""
+    return np.argsort(numbers.astype(np.min_scalar_type(most)), kind="stable")
+
+
 def reordered(rows: Array, order: Array | None, *, overwrite: bool = False) -> Array:
     """These rows in that order, in the same layout of memory."""
     if order is None:

@@ -50,7 +50,7 @@ def summarize(plan: Plan) -> tuple[Plan, Summary]:
         plan = plan.without_columns(empty)
     if plan.cache:
         plan.cache.save_facts()
-    if plan.settings.robust and summary.samples and not plan.layout.is_level.all():
+    if _awaits_ordinary_rows(plan) and summary.samples:
         plan = replace(plan, ordinary=_ordinary_rows(plan, summary))
         summary = replace(_first_pass(plan), all_samples=summary.samples)
     if plan.layout.keys:
@@ -107,6 +107,11 @@ def of_all_rows(layout: Layout, summary: Summary, moments: Moments, solver: Solv
     moments = replace(moments, n=rows_in - summary.rejects.rows - left_out)  # a batch with no weight has no moments
     sample = join(summary.samples)
     return Training(layout, moments, sample, solver, rows_in, summary.rejects, None, left_out, all_sample)
+
+
+def _awaits_ordinary_rows(plan: Plan) -> bool:
+    """A robust fit's first pass only finds those, and a second takes their moments."""
+    return plan.settings.robust and plan.ordinary is None and not plan.layout.is_level.all()
 
 
 def _ordinary_rows(plan: Plan, summary: Summary) -> Ordinary:
@@ -178,8 +183,7 @@ def _summarizer(plan: Plan) -> Summarizer:
     rate = sampling_rate(plan.dataset.rows, len(plan.layout.features))
     if solver == "gram":  # its matrix needs every row
         rate = 1.0
-    only_finds_ordinary_rows = plan.settings.robust and plan.ordinary is None and not plan.layout.is_level.all()
-    return Summarizer(plan.layout, rate, diagonal=solver != "covariance" or only_finds_ordinary_rows)
+    return Summarizer(plan.layout, rate, diagonal=solver != "covariance" or _awaits_ordinary_rows(plan))
 
 
 def _unobserved(plan: Plan, summary: Summary) -> list[str]:

@@ -193,7 +193,7 @@ def _parse_plain(text: pa.Array, mark: Mark) -> Parsed | None:
             has_dot, has_leading_zero = _dots_and_zeros(text)
         if has_dot:
             if mark != "?":
-                return Parsed(text.cast(pa.float64()), None, _read_with(mark, Tally(numbers=n, fractions=n)))
+                return Parsed(text.cast(pa.float64()), None, tally_of_fractions(text, mark))
         elif not has_leading_zero:
             return Parsed(text.cast(pa.int64()), None, _read_with(mark, Tally(numbers=n)))
     except ValueError:
@@ -216,7 +216,7 @@ def _dots_and_zeros(text: pa.Array) -> tuple[bool, bool]:
 
 
 def tally_of_fractions(values: pa.Array, mark: Mark) -> Tally:
-    """Of a column that was read as plain fractions."""
+    """Of a column whose cells are all plain fractions, or null."""
     numbers = len(values) - values.null_count
     return _read_with(mark, Tally(numbers=numbers, fractions=numbers))
 

@@ -74,6 +74,12 @@ class SharedSplit:
         return self.whole.unsized_bytes(names) * self.rows // self.whole.rows
 
 
+def in_one_piece(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return column.chunk(0)  # with no copy
+    return column.combine_chunks()
+
+
 def as_one_batch(rows: pa.Table | pa.RecordBatch) -> pa.RecordBatch:
     if isinstance(rows, pa.RecordBatch):
         return rows

@@ -12,7 +12,7 @@ from pca_tasks.core import Sparse
 from pca_tasks.errors import PCAError
 from pca_tasks.sources.columns import check_names
 from pca_tasks.sources.numbers import Notation, Tally, is_text
-from pca_tasks.sources.splits import PACKED
+from pca_tasks.sources.splits import PACKED, in_one_piece
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,9 +60,7 @@ class Frame:
         if isinstance(column, np.ndarray):
             return arrow_array(column)
         if isinstance(column, pa.ChunkedArray):
-            if column.num_chunks == 1:
-                return column.chunk(0)
-            return column.combine_chunks()
+            return in_one_piece(column)
         return column
 
 

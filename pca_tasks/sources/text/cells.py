@@ -13,6 +13,7 @@ from pca_tasks.sources import MAX_CELL_BYTES
 from pca_tasks.sources.chunks import EMPTY_ROWS, REPEATED_HEADERS, Chunk
 from pca_tasks.sources.missing import MissingValues
 from pca_tasks.sources.numbers import Tally, parse_numbers, tally_of_fractions
+from pca_tasks.sources.splits import in_one_piece
 from pca_tasks.sources.text import too_long
 from pca_tasks.sources.text.dialect import Dialect
 from pca_tasks.sources.text.lines import FaultInLines, nul_error
@@ -40,7 +41,7 @@ class TextChunk:
 
         columns, tallies, numbers, converted = {}, {}, {}, set()
         for position, (name, chunked) in enumerate(zip(cells.column_names, cells.columns, strict=True)):
-            text = _in_one_piece(chunked)
+            text = in_one_piece(chunked)
             if text.type == pa.float64():
                 values, tallies[name] = text, tally_of_fractions(text, self.dialect.fraction_marks[position])
                 columns[name] = numbers[position] = values
@@ -100,15 +101,9 @@ class TextChunk:
         return bool(pc.any(pc.match_substring_regex(text, r"\n" + separator.join(cells))).as_py())
 
 
-def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:
-    if column.num_chunks == 1:
-        return column.chunk(0)  # with no copy
-    return column.combine_chunks()
-
-
 def with_empty_cells_null(cells: pa.Table) -> pa.Table:
     """Arrow has one list of words for null, and in text only an empty cell is."""
-    columns = [_in_one_piece(column) for column in cells.columns]
+    columns = [in_one_piece(column) for column in cells.columns]
     for position, text in enumerate(columns):
         if text.type == pa.string() and len(text):
             _, ends, characters = text.buffers()

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from pca_tasks.errors import PCAError
 from pca_tasks.sources.chunks import TITLE_LINES, Chunk
 from pca_tasks.sources.columns import check_names
 from pca_tasks.sources.missing import MissingValues
+from pca_tasks.sources.numbers import Mark
 from pca_tasks.sources.text import too_long, wrong_encoding
 from pca_tasks.sources.text.blocks import row_blocks
 from pca_tasks.sources.text.cells import TextChunk, empty_rows, with_empty_cells_null
@@ -106,13 +107,21 @@ class _Parser:
         cells, short_empty_rows = self._with_fractions_read(block) or self._as_text(block)
         return TextChunk(cells, self.file, self.dialect, self.missing, self.as_text, short_empty_rows)()
 
+    @cached_property
+    def _fractions(self) -> dict[str, Mark]:
+        """The columns that start with plain fractions, and their one mark. Empty if the quick way is not safe."""
+        columns = zip(self.names, self.dialect.names, self.dialect.fraction_marks, strict=True)
+        found = [(name, header, mark) for name, header, mark in columns if mark and name not in self.as_text]
+        if len({mark for _, _, mark in found}) != 1:
+            return {}
+        if self.dialect.drops_repeats and not any(self._is_word(header) for _, header, _ in found):
+            return {}  # a repeat of the header would pass for a row
+        return {name: mark for name, _, mark in found}
+
     def _with_fractions_read(self, block: memoryview) -> tuple[pa.Table, list[int]] | None:
-        """The quick way, for the columns that start with plain fractions. None where a cell needs a closer look."""
-        marks = zip(self.names, self.dialect.fraction_marks, strict=True)
-        fractions = {name: mark for name, mark in marks if mark and name not in self.as_text}
-        if len(set(fractions.values())) != 1:
-            return None
-        if self.dialect.drops_repeats and not any(map(self._is_word, fractions)):  # a repeat would pass for a row
+        """The quick way. None where a cell needs a closer look."""
+        fractions = self._fractions
+        if not fractions:
             return None
         converting = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(self.names, pa.string()) | dict.fromkeys(fractions, pa.float64()),
@@ -134,8 +143,8 @@ class _Parser:
                 raise wrong_encoding(self.file, self.encoding) from None
             raise too_long(self.file) from None
 
-    def _is_word(self, name: str) -> bool:
-        return name in self.dialect.names and not is_numeric(name) and name.lower() not in self.missing.among_numbers
+    def _is_word(self, header: str) -> bool:
+        return not is_numeric(header) and header.lower() not in self.missing.among_numbers
 
     def _read(self, block: memoryview, converting: pyarrow.csv.ConvertOptions, step: int) -> tuple[pa.Table, list[int]]:
         """The cells, and for each empty row of another width the rows before it. A row must fit in `step` bytes."""
