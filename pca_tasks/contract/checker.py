@@ -152,12 +152,14 @@ class Checker:
 
     def __call__(self, batch: Batch) -> Checked:
         x, verdict = self.layout.matrix(batch)
-        extremes, has_gaps = None, False
-        if self.finds_bounds or self.rules or not _is_finite(x):
+        extremes = None
+        if self.finds_bounds or self.rules:
             extremes = bounds(x)
             has_gaps = self._check_cells(x, extremes, verdict)
             if self.rules:
                 self.rules.judge(batch, verdict, self._by_column(extremes))
+        else:
+            has_gaps = self._screen_cells(x, verdict)
         for failure, positions in self.failed_rows.items():
             rows = np.zeros(len(batch), bool)
             rows[positions_within(positions, batch.position, len(batch))] = True
@@ -185,12 +187,23 @@ class Checker:
         """The same check on features that are numbers already."""
         verdict: Verdict = {}
         x = self.layout.missing.blanked(x)
-        has_gaps = not _is_finite(x) and self._check_cells(x, bounds(x), verdict)
+        has_gaps = self._screen_cells(x, verdict)
         return self._passing(x, None, verdict, None, has_gaps)
+
+    def _screen_cells(self, x: Array, verdict: Verdict) -> bool:
+        """As `_check_cells`, in fewer looks at x where nothing else needs its bounds."""
+        if _is_finite(x):
+            return False
+        if not self.layout.fills_gaps or np.isinf(x).any():
+            return self._check_cells(x, bounds(x), verdict)
+        _note_empty_rows(x, verdict)
+        return True
 
     def _check_cells(self, x: Array, extremes: Bounds, verdict: Verdict) -> bool:
         """Note missing and infinite cells, looking only where the bounds show some. True if any is missing."""
         layout, (low, high, gappy) = self.layout, extremes
+        if layout.fills_gaps and gappy.all():
+            _note_empty_rows(x, verdict)
         unreadable: dict[str | None, Array] = {}  # cells that are NaN for a reason that the verdict has already
         for failure, rows in verdict.items():
             unreadable[failure.column] = rows | unreadable.get(failure.column, False)
@@ -202,13 +215,6 @@ class Checker:
                 name = layout.names[position]
                 is_missing = np.asarray(np.isnan(x[:, layout.spans[position]]).any(axis=1))
                 add_failure(verdict, Failure(name, MISSING), is_missing & ~unreadable.get(name, np.False_))
-        elif gappy.all():
-            # Filled with means, such a row would look perfectly normal.
-            is_empty = np.asarray(np.isnan(x[:, :4]).all(axis=1))
-            is_empty[is_empty] = np.isnan(x[is_empty]).all(axis=1)
-            for rows in unreadable.values():
-                is_empty &= ~rows
-            add_failure(verdict, NOTHING_OBSERVED, is_empty)
         return bool(gappy.any()) and layout.fills_gaps
 
     def _weights(self, batch: Batch, verdict: Verdict) -> Array | None:
@@ -243,6 +249,15 @@ class Checker:
         extremes = list(zip(low.tolist(), high.tolist(), strict=True))
         columns = zip(self.layout.columns, self.layout.spans, strict=True)
         return {column.name: extremes[span.start] for column, span in columns if column.is_scalar}
+
+
+def _note_empty_rows(x: Array, verdict: Verdict) -> None:
+    """Filled with means, such a row would look perfectly normal."""
+    is_empty = np.asarray(np.isnan(x[:, :4]).all(axis=1))
+    is_empty[is_empty] = np.isnan(x[is_empty]).all(axis=1)
+    for is_unreadable in verdict.values():
+        is_empty &= ~is_unreadable
+    add_failure(verdict, NOTHING_OBSERVED, is_empty)
 
 
 def _only_ordinary(rows: Checked, ordinary: Ordinary) -> Checked:

@@ -10,6 +10,7 @@ from pca_tasks.core.stacks import reordered
 
 _FEW_IN_A_ROW = 3  # for each gap a whole row is copied, so beyond this the products are quicker
 _LEAST_COLUMNS = 12  # with gaps, for each gap in a row
+_CACHED_CELLS, _LEAST_STEP = 1 << 16, 4  # the copies are made a few columns at a time
 
 
 class Lost(NamedTuple):
@@ -58,10 +59,14 @@ def _by_list(y: Array, gaps: Gaps, g: int, w: Array, with_matrices: bool) -> Los
         return Lost(weights, None, None)
 
     order, starts = gaps.by_column(g)
-    own = reordered(y, rows[order])
-    if (w != 1).any():
-        own *= np.sqrt(of_gaps[order, None])
-    sums = np.add.reduceat(own.T, starts[:-1], axis=1, dtype=np.float64)
+    by_column, root = rows[order], np.sqrt(of_gaps[order, None])
+    is_weighted = (w != 1).any()
+    sums, step = np.empty((y.shape[1], g)), max(_CACHED_CELLS // len(rows), _LEAST_STEP)
+    for start in range(0, y.shape[1], step):
+        own = reordered(y[:, start : start + step], by_column)
+        if is_weighted:
+            own *= root
+        sums[start : start + step] = np.add.reduceat(own.T, starts[:-1], axis=1, dtype=np.float64)
 
     pairs, first = np.zeros(g * g), np.arange(len(rows))
     for apart in range(1, g):  # the gaps of a row are neighbours in the list

@@ -10,8 +10,9 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from pca_tasks.core import Array
 from pca_tasks.sources.parquet import ParquetSplit
-from pca_tasks.sources.splits import Piece, TableSplit, as_one_batch
+from pca_tasks.sources.splits import Piece, TableSplit, as_one_batch, only_rows
 from pca_tasks.sources.table_splits import LiveSplit
 
 _LEAST_CELLS = 4_000_000  # of a part
@@ -30,16 +31,26 @@ class Sharing:
 
     def parts_of(self, piece: Piece) -> list[Piece]:
         """Stretches of its rows, which each must be read once. None of them if it is not worth sharing."""
-        parts = min(self._threads, piece.rows * len(self._names) // _LEAST_CELLS)
-        if parts < 2 or piece.rows < _LEAST_ROWS or piece.filtering or not _is_held_whole(piece, self._names):
+        stored = piece.unfiltered()
+        parts = min(self._threads, stored.rows * len(self._names) // _LEAST_CELLS, piece.rows)
+        if parts < 2 or stored.rows < _LEAST_ROWS or not _is_held_whole(piece, self._names):
             return []
         room_is_free = None
         if len(self._earlier) * parts >= self._threads:
             room_is_free = self._earlier.popleft()
-        decoding, origin = _Decoding(piece, self._names, parts, room_is_free), replace(piece.origin, spelling={})
+        is_kept, places = piece.kept_mask(), stored.places()
+        if is_kept is not None:
+            places = places[is_kept]
+        decoding = _Decoding(stored, is_kept, self._names, parts, room_is_free)
         self._earlier.append(decoding.is_read)
-        edges = pairwise(np.linspace(0, piece.rows, parts + 1).astype(int).tolist())
-        return [Piece(_Part(decoding, start, end - start), origin, piece.first_row + start) for start, end in edges]
+
+        origin, shared = replace(piece.origin, spelling={}), []
+        for start, end in pairwise(np.linspace(0, piece.rows, parts + 1).astype(int).tolist()):
+            part = Piece(_Part(decoding, start, end - start), origin, piece.first_row + start)
+            if piece.filtering is not None:
+                part = part._replace(unfiltered_places=places[start:end])
+            shared.append(part)
+        return shared
 
 
 def _is_held_whole(piece: Piece, names: Sequence[str]) -> bool:
@@ -52,9 +63,17 @@ def _is_held_whole(piece: Piece, names: Sequence[str]) -> bool:
 class _Decoding:
     """Each thread that asks for the rows decodes columns until none are left, and then waits for the others'."""
 
-    def __init__(self, piece: Piece, names: Sequence[str], readers: int, room_is_free: threading.Event | None) -> None:
+    def __init__(
+        self,
+        piece: Piece,
+        is_kept: Array | None,
+        names: Sequence[str],
+        readers: int,
+        room_is_free: threading.Event | None,
+    ) -> None:
         step = -(-len(names) // (_SETS_FOR_A_PART * readers))
-        self._piece, self._readers, self._lock = piece, readers, threading.Lock()
+        self._piece, self._is_kept = piece, is_kept
+        self._readers, self._lock = readers, threading.Lock()
         self._to_do = deque((names[at : at + step], Future[dict[str, pa.Array]]()) for at in range(0, len(names), step))
         self._results = [result for _, result in self._to_do]
         self._room_is_free, self._unfinished = room_is_free, readers
@@ -93,6 +112,8 @@ class _Decoding:
         """If the file has none of these, it gives one other column."""
         batches = [batch.data for batch in self._piece.batches(names, _ALL_ROWS)]
         data = as_one_batch(pa.Table.from_batches(batches))
+        if self._is_kept is not None:
+            data = only_rows(data, self._is_kept)
         return dict(zip(data.schema.names, data.columns, strict=True))
 
 

@@ -215,12 +215,27 @@ class Piece(NamedTuple):
                 yield Batch(data, (Piece(TableSplit(data), origin, row, None, places),))
                 row += data.num_rows
 
+    def unfiltered(self) -> "Piece":
+        """With all rows of its split."""
+        if self.filtering is None:
+            return self
+        return Piece(self.split, self.origin, self.filtering.first_row)
+
+    def kept_mask(self) -> Array | None:
+        """Over all rows of its split, which must be short. None if it has them all."""
+        if self.filtering is None or self.rows == self.split.rows:
+            return None
+        where = self.filtering.where
+        is_kept = np.concatenate(list(map(where.keeps, self.unfiltered().batches(where.names, self.split.rows))))
+        self._check_kept(int(is_kept.sum()))
+        return is_kept
+
     def _kept_batches(self, filtering: Filtering, names: Sequence[str], batch_rows: int) -> Iterator["Batch"]:
         loses_rows, row = filtering.kept_rows < self.split.rows, self.first_row
         to_read = list(names)
         if loses_rows:
             to_read = list(dict.fromkeys([*names, *filtering.where.names]))
-        for batch in Piece(self.split, self.origin, filtering.first_row).batches(to_read, batch_rows):
+        for batch in self.unfiltered().batches(to_read, batch_rows):
             data, places = batch.data, batch.pieces[0].places()
             if loses_rows:
                 is_kept = filtering.where.keeps(batch)
@@ -228,7 +243,10 @@ class Piece(NamedTuple):
             if data.num_rows:
                 yield Batch(data, (Piece(TableSplit(data), batch.origin, row, None, places),))
                 row += data.num_rows
-        if row != self.first_row + filtering.kept_rows:
+        self._check_kept(row - self.first_row)
+
+    def _check_kept(self, rows: int) -> None:
+        if rows != self.rows:
             raise PCAError(f"where kept other rows of {self.origin.name} the second time. Has the source changed?")
 
     def file_rows(self) -> Array:
