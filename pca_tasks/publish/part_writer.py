@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from operator import methodcaller
 
 import pyarrow as pa
 
@@ -45,7 +46,9 @@ class PartWriter(Accumulator[Checked, Outcome]):
         with ExitStack() as open_files:
             write_scores = _part(open_files, self.folder / "scores" / part_name(number))
             write_rejected = _part(open_files, self.folder / "rejected" / part_name(number))
-            return sum((self.take(rows).hand_over(write_scores, write_rejected) for rows in batches), Outcome())
+            # With map, no name holds on to a batch while the next is read.
+            handed_over = map(methodcaller("hand_over", write_scores, write_rejected), map(self.take, batches))
+            return sum(handed_over, Outcome())
 
 
 def write_in_order(projection: Projection, folder: Location) -> Outcome:

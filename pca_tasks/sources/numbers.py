@@ -166,7 +166,8 @@ def parse_numbers(text: pa.Array, mark: Mark = None, missing: MissingValues = NO
         words = Tally(words=len(text) - text.null_count, lists=lists)
         return Parsed(pa.nulls(len(text), pa.int64()), text.is_valid(), words)
     text = pc.utf8_trim_whitespace(text)
-    text = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing.among_numbers)), None, text)
+    if (pc.min(pc.utf8_length(text)).as_py() or 0) <= max(map(len, missing.among_numbers)):  # ids and times are longer
+        text = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing.among_numbers)), None, text)
     if (plain := _parse_plain(text, mark)) is not None:
         return plain
     if not _count(text, _MAY_BE_A_NUMBER):

@@ -77,7 +77,7 @@ class Spool:
         self._spare_disk: int | None = None  # until it is first needed
         self._lock = threading.Lock()
         self._cleanup: weakref.finalize | None = None
-        self._nameless: IO[bytes] | None = None
+        self._idle_files: list[IO[bytes]] = []  # nameless ones. A system lets one thread at a time write to each
 
     def __reduce__(self) -> tuple[object, ...]:
         return Spool, (self._parent, False)  # a copy must not delete the original's files
@@ -146,24 +146,26 @@ class Spool:
         return Location.of(tempfile.gettempdir())
 
     def _put_nameless(self, table: pa.Table) -> Split:
-        _write(table, counter := pa.MockOutputStream())
-        data = pa.allocate_buffer(counter.size())
-        _write(table, pa.FixedSizeBufferWriter(data))
-
         def append() -> Split:
-            if self._nameless is None:
-                folder = self._local_parent().path
-                os.makedirs(folder, exist_ok=True)
-                self._nameless = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  it lives as long as the spool
-                weakref.finalize(self, self._nameless.close)
-            end = self._nameless.seek(0, os.SEEK_END)
-            start = self._nameless.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
-            self._nameless.write(data)
-            self._nameless.flush()
-            return NamelessSplit(self._nameless, start, table.num_rows, len(data))
+            file = self._idle_file()
+            end = file.seek(0, os.SEEK_END)
+            start = file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)
+            _write(table, file)
+            file.flush()
+            split = NamelessSplit(file, start, table.num_rows, file.tell() - start)
+            self._idle_files.append(file)
+            return split
 
-        with self._lock:
-            return self._parent.attempt("write", append)
+        return self._parent.attempt("write", append)
+
+    def _idle_file(self) -> IO[bytes]:
+        with suppress(IndexError):
+            return self._idle_files.pop()
+        folder = self._local_parent().path
+        os.makedirs(folder, exist_ok=True)
+        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  it lives as long as the spool
+        weakref.finalize(self, _close, file)
+        return file
 
     def _open(self) -> None:
         self._parent.clear_leftovers()
@@ -172,9 +174,14 @@ class Spool:
             _make_private(self._folder)
 
 
-def _write(table: pa.Table, file: pa.NativeFile) -> None:
+def _write(table: pa.Table, file: pa.NativeFile | IO[bytes]) -> None:
     with pa.ipc.new_stream(file, table.schema) as writer:
         writer.write_table(table)
+
+
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # it may hold bytes that found no room
+        file.close()
 
 
 def _make_private(folder: Location) -> None:

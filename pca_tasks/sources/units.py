@@ -9,12 +9,12 @@ import pyarrow as pa
 from pca_tasks.executors import Executor
 from pca_tasks.executors.threads import Threads
 from pca_tasks.sources.joint import Sharing
-from pca_tasks.sources.splits import BATCH_BYTES, Batch, Piece, SharedSplit, size_of
+from pca_tasks.sources.splits import BATCH_BYTES, Batch, Piece, SharedSplit, TableSplit, size_of
 
 _MIN_UNIT_CELLS, _MAX_UNIT_CELLS = 1_000_000, 16_000_000
 _ROWS_FOR_A_GROUP = 170
 _SHARED_UNIT_CELLS = 4_000_000
-_BYTES_AHEAD, _MOST_AHEAD = 48 << 20, 16  # of remote pieces, which a worker fetches while it handles the one before
+_BYTES_AHEAD, _MOST_AHEAD = 32 << 20, 16  # of remote pieces, which a worker fetches while it handles the one before
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Unit:
         for batch in chain.from_iterable(self._by_piece()):
             if held and (rows + len(batch) > full or size > BATCH_BYTES // 2 or not _can_follow(held[-1], batch)):
                 yield _joined(held)
-                held, rows, size = [], 0, 0
+                rows = size = 0
             if not held and 4 * len(batch) > full:
                 yield batch
             else:
@@ -167,11 +167,16 @@ def _can_follow(last: Batch, batch: Batch) -> bool:
 
 
 def _joined(batches: list[Batch]) -> Batch:
+    """It empties the list, so that the rows are in memory just once."""
     if len(batches) == 1:
-        data = batches[0].data
-    else:
-        data = pa.concat_batches([batch.data for batch in batches])
-    return Batch(data, tuple(piece for batch in batches for piece in batch.pieces))
+        return batches.pop()
+    data = pa.concat_batches([batch.data for batch in batches])
+    whole, pieces, start = TableSplit(data), [], 0
+    for piece in chain.from_iterable(batch.pieces for batch in batches):
+        pieces.append(piece._replace(split=SharedSplit(whole, start, piece.rows)))
+        start += piece.rows
+    batches.clear()
+    return Batch(data, tuple(pieces))
 
 
 def _shared(piece: Piece, reading: Reading) -> Iterator[list[Piece]]:

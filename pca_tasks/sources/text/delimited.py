@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -149,6 +150,7 @@ class _Parser:
     def _read(self, block: memoryview, converting: pyarrow.csv.ConvertOptions, step: int) -> tuple[pa.Table, list[int]]:
         """The cells, and for each empty row of another width the rows before it. A row must fit in `step` bytes."""
         delimiter = self.dialect.separator.character
+        converting.check_utf8 = bool(np.frombuffer(block, np.uint8).max() > 127)  # Arrow looks at each cell by itself
         skipped: list[Any] = []
         ragged: list[Any] = []
 

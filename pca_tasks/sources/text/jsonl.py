@@ -24,14 +24,14 @@ _BLOCK_CHARACTERS = 1 << 22
 _CACHED_BYTES = 1 << 19  # Arrow parses faster in such steps
 _FEW_CELLS = 1 << 24
 _FIRST_BYTES = 1 << 16
-_CELLS_PER_CHARACTER = 2  # Arrow gives every row a cell for every key that any row has
+_CELLS_PER_BYTE = 2  # Arrow gives every row a cell for every key that any row has
 _MAX_STRUCT_FIELDS = 200
 _BETWEEN_RECORDS = re.compile(r"\s*,?\s*")
 
 
 @dataclass(frozen=True)
 class JsonChunk:
-    text: str  # a record on each line
+    data: bytes  # UTF-8, with a record on each line
     file: str
     first_line: int
     lines: int
@@ -51,7 +51,7 @@ class JsonChunk:
 
     def _read_with_arrow(self) -> pa.Table | None:
         """None where there are too many different keys for it. Mostly the first lines have them all."""
-        data = self.text.encode()
+        data = self.data
         first_lines = data[: data.find(b"\n", _FIRST_BYTES) + 1] or data
         if self._is_sparse(_count_keys(first_lines)):
             return None
@@ -63,11 +63,11 @@ class JsonChunk:
 
     def _is_sparse(self, keys: int) -> bool:
         """Whether a cell for each key in each row would take far more memory than the text does."""
-        return keys * self.lines > max(_CELLS_PER_CHARACTER * len(self.text), _FEW_CELLS)
+        return keys * self.lines > max(_CELLS_PER_BYTE * len(self.data), _FEW_CELLS)
 
     def _read_line_by_line(self) -> pa.Table:
         rows = []
-        for number, line in enumerate(self.text.split("\n"), self.first_line):
+        for number, line in enumerate(self.data.decode().split("\n"), self.first_line):
             if not line.strip():
                 continue
             try:
@@ -101,9 +101,12 @@ def json_chunks(stream: pa.NativeFile, name: str, encoding: str, notation: Notat
             is_array = re.match(r"\s*\[\s*[{\]]", start)
             blocks_of = _array_blocks if is_array else _line_blocks
             for block in blocks_of(start, text, name):
-                lines = block.count("\n")
+                data = block.encode()
+                lines = int(
+                    np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+                )  # many times quicker than count
                 if block and not block.isspace():
-                    yield JsonChunk(block, name, line, lines, notation)
+                    yield JsonChunk(data, name, line, lines, notation)
                 line += lines
     except UnicodeError:
         raise wrong_encoding(name, encoding) from None

@@ -2,8 +2,9 @@
 
 import datetime as dt
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import chain, islice
 
 import pyarrow as pa
 
@@ -66,5 +67,8 @@ class Database(ABC):
         return f"DELETE FROM {self.table} WHERE {DATE_COLUMN} = '{date.isoformat()}'"
 
 
-def by_column(names: Sequence[str], rows: Sequence[Sequence[object]]) -> Cells:
-    return list(zip(names, zip(*rows, strict=True), strict=True))
+def by_column(names: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[Cells]:
+    """Some rows at a time. Only their cells are held, which spares the garbage collector."""
+    rows, width = iter(rows), len(names)
+    while cells := list(chain.from_iterable(islice(rows, max(CELLS_AT_ONCE // width, 1)))):
+        yield [(name, cells[position::width]) for position, name in enumerate(names)]

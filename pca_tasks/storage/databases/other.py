@@ -38,7 +38,7 @@ class OtherDatabase(Database):
         result = self._connection.exec_driver_sql(bare(query), execution_options=options)
         names = list(result.keys())
         for rows in result.partitions(max(CELLS_AT_ONCE // len(names), 1)):
-            yield by_column(names, rows)
+            yield from by_column(names, rows)
 
     @property
     def table(self) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from pca_tasks.storage.databases.address import Address
-from pca_tasks.storage.databases.database import CELLS_AT_ONCE, Cells, Database, by_column
+from pca_tasks.storage.databases.database import Cells, Database, by_column
 from pca_tasks.storage.databases.text import bare, identifier
 from pca_tasks.storage.shapes import Family, families_of, family_of
 
@@ -59,9 +59,8 @@ class SQLite(Database):
         families = list(self._families("pca_query", "temp").values())
         cursor = self._connection.execute(bare(query))
         names = [column[0] for column in cursor.description]
-        while rows := cursor.fetchmany(max(CELLS_AT_ONCE // len(names), 1)):
-            columns = zip(by_column(names, rows), families, strict=True)
-            yield [(name, _as_declared(cells, family)) for (name, cells), family in columns]
+        for columns in by_column(names, cursor):
+            yield [(name, _as_declared(cells, family)) for (name, cells), family in zip(columns, families, strict=True)]
 
     def take_turn(self) -> None:
         self._connection.execute("BEGIN IMMEDIATE")
@@ -101,6 +100,9 @@ def _as_declared(cells: Sequence[object], family: Family) -> Sequence[object]:
     """Cells that do not bear out their declaration stay as they are."""
     if family == "true or false" and set(cells) <= {0, 1, None}:
         return pa.array(cells, pa.int8()).cast(pa.bool_())
+    if family in ("numbers", "whole numbers"):
+        with suppress(pa.ArrowException):  # SQLite has no NaN, and a look for it takes twice as long
+            return pa.array(cells)
     kinds = {"dates": [pa.date32()], "times": [pa.timestamp("us"), pa.timestamp("us", "UTC")]}
     for kind in kinds.get(family, ()):
         with suppress(pa.ArrowException):

@@ -1,12 +1,14 @@
 """Tells the folders of Delta, Iceberg and Hudi tables, whose log and not their files says which rows they hold."""
 
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 
 from pca_tasks.errors import PCAError
 from pca_tasks.storage.location import Location, requests_to
 
-_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}  # whose names alone tell
+_LOG_OF = {kind: name for name, kind in _LOGS.items()} | {"Iceberg": "metadata"}
 
 
 def refuse_reading_table(folders: Iterable[Location]) -> None:
@@ -32,12 +34,20 @@ def refuse_writing_in_table(folder: Location) -> None:
 
 def kind_of_table(folder: Location) -> str | None:
     """Delta, Iceberg or Hudi, if this folder is the root of such a table."""
-    with suppress(PCAError):  # access often stops short of the folders above a source
-        for log, kind in _LOGS.items():
-            if (folder / log).stat() is not None:
-                return kind
-        if any(map(is_iceberg_metadata, (folder / "metadata").names())):
-            return "Iceberg"
+    kinds = requests_to([folder]).map(partial(_if_root, folder), _LOG_OF)
+    with suppress(PCAError), closing(kinds):  # access often stops short of the folders above a source
+        return next(filter(None, kinds), None)
+    return None
+
+
+def _if_root(folder: Location, kind: str) -> str | None:
+    log = folder / _LOG_OF[kind]
+    if kind == "Iceberg":
+        has_log = any(map(is_iceberg_metadata, log.names()))
+    else:
+        has_log = log.stat() is not None
+    if has_log:
+        return kind
     return None
 
 
