@@ -8,8 +8,9 @@ from pca_tasks.publish.output import Output
 from pca_tasks.publish.scores_file import following_promotion
 from pca_tasks.publish.succession import day_of
 from pca_tasks.publish.versions import Version
-from pca_tasks.report.trend import PAGE_NAME, write_history_page
+from pca_tasks.report.trend import write_history_page
 from pca_tasks.storage.credentials import Credentials
+from pca_tasks.storage.listing import HISTORY_PAGE
 from pca_tasks.storage.location import Location, NotFound, Place
 
 _TYPES = {"rows_alarmed": "Int64", "drift_size": float, "n_components": "Int64", "variance_kept": float}
@@ -78,6 +79,6 @@ def promote(output: Place, version: Version, *, output_credentials: object = Non
         raise PCAError(f"{folder.root} holds scoring runs. Promote a fit, in the output that holds the models.")
     with following_promotion(folder, chosen.record):
         folder.promote(chosen.run_id, chosen.record.date)
-    if (folder.root / PAGE_NAME).stat() is not None:
+    if (folder.root / HISTORY_PAGE).stat() is not None:
         write_history_page(folder)
     return chosen

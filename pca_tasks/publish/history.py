@@ -40,7 +40,7 @@ class RunSummary(StoredPart):
     variance_kept: float | None = None
     pruned: bool = False
     needs_a_look: bool = False
-    """For a serious episode of a scoring run, or for one of its groups."""
+    """For a serious episode of a scoring run, one of its groups, wild rows, or having rejected every row."""
 
     @classmethod
     def of(cls, folder: Location) -> "RunSummary":
@@ -51,7 +51,9 @@ class RunSummary(StoredPart):
         if record.alarms is not None:
             summary.rows_alarmed = record.alarms.rows
         has_alarm = record.fit is None and record.alarms is not None and record.alarms.serious > 0
-        summary.needs_a_look = has_alarm or bool(record.groups and record.groups.worst)
+        has_wild_rows = record.has_spike or bool(record.fit and record.fit.dominance)
+        has_no_rows = record.rows_rejected == record.rows_in
+        summary.needs_a_look = has_alarm or has_wild_rows or has_no_rows or bool(record.groups and record.groups.worst)
         if record.fit and record.fit.n_components is not None:
             summary.n_components, summary.variance_kept = record.fit.n_components, record.fit.variance_kept
         elif record.fit:  # before format 3 only the model has them

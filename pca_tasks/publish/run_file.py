@@ -10,6 +10,8 @@ from pca_tasks.fitting.result import FitRecord
 from pca_tasks.storage.lakehouse.snapshot import Snapshot
 from pca_tasks.storage.records import StoredPart
 
+_SPIKE = 100  # times a limit. T² and SPE are squares, so such a row lies ten times as far out as one at the limit
+
 
 class FailedCheck(StoredPart):
     column: str | None
@@ -140,6 +142,11 @@ class RunFile(StoredPart):
     versions: dict[str, str]
     timings: dict[str, float]
     """Seconds."""
+
+    @property
+    def has_spike(self) -> bool:
+        """Whether some row lies far beyond its limit. A robust fit that left rows out has dealt with it."""
+        return (self.worst_row or 0) >= _SPIKE and not (self.fit and self.fit.rows_left_out)
 
     @property
     def row_counts(self) -> str:

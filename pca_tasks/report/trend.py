@@ -13,8 +13,8 @@ from pca_tasks.report import axes
 from pca_tasks.report.blocks import BLUE, GREY, RED, Chart, Marks, Section, Story, Table, Verdict, label
 from pca_tasks.report.page import page
 from pca_tasks.report.words import names
+from pca_tasks.storage.listing import HISTORY_PAGE
 
-PAGE_NAME = "history.html"
 _MOST_CHARTED, _IN_A_SUMMARY, _MOST_LISTED, _RECENT = 1_500, 60, 100, 30
 _MOST_RULES = 60  # with more changes of model, such as one each night, they would hide the rest
 _HIGHEST_DRIFT = 1e6
@@ -23,7 +23,7 @@ _HIGHEST_DRIFT = 1e6
 def write_history_page(output: Output) -> None:
     """It only repeats what the output holds, so a fault here must not fail a run that is published."""
     with suppress(PCAError):
-        (output.root / PAGE_NAME).write(page(history_story(output)).encode())
+        (output.root / HISTORY_PAGE).write(page(history_story(output)).encode())
 
 
 def history_story(output: Output) -> Story:
@@ -80,9 +80,7 @@ def _verdict(last: RunSummary, in_force: str) -> Verdict:
     if last.drift:
         troubles.append(f"The run of {last.date} drifted, most in {names(last.drifted_features, 3)}.")
     if troubles or last.needs_a_look:
-        return Verdict(
-            troubles or [f"The run of {last.date} has an alarm or a group to look at. Its report says which."], []
-        )
+        return Verdict(troubles or [f"The run of {last.date} needs a look. Its report says why."], [])
     return Verdict([], [f"The last run, of {last.date}, found no drift and raised no alarm."])
 
 

@@ -10,7 +10,6 @@ from pca_tasks.report.blocks import Verdict, figure, label
 from pca_tasks.report.episodes import episode_in_words
 from pca_tasks.report.words import HOW, groups_in_words, names
 
-SPIKE = 100  # times a limit. T² and SPE are squares, so such a row lies ten times as far out as one at the limit
 _MANY_LEFT_OUT = 0.25
 
 
@@ -47,7 +46,7 @@ def _troubles(record: RunFile) -> list[str]:
         troubles.append(f"A few wild cells in {names(fit.dominance.features, 3)} decide the components.")
     elif fit and (fit.rows_left_out or 0) > _MANY_LEFT_OUT * record.rows_in:
         troubles.append("The robust fit left out over a quarter of the rows, which may be a second operating mode.")
-    elif (record.worst_row or 0) >= SPIKE and not (fit and fit.rows_left_out):
+    elif record.has_spike:
         troubles.append(f"The worst row is {figure(record.worst_row or 0)} times its limit.")
     if record.rows_rejected == record.rows_in:
         troubles.append("Every row was rejected.")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -112,7 +112,7 @@ def describe(file: File, footer: bytes) -> tuple[pa.Schema, list[ParquetSplit]]:
     shared = None
     if len(spans) > 1 or (not file.location.is_local and len(footer) <= _KEPT_FOOTER_BYTES):
         shared = footer
-    unsized = frozenset(_unsized(schema))
+    unsized = columns_of(schema).unsized
     return schema, [ParquetSplit(file.location, file.stat.size, *span, shared, unsized) for span in spans if span[1]]
 
 
@@ -130,22 +130,27 @@ def read_small(file: File) -> tuple[bytes, pa.Table | None, int]:
         reader = _open(source)
         metadata = reader.metadata
         size = 8 * metadata.num_rows * metadata.num_columns
-        if unsized := _unsized(reader.schema_arrow):
-            size += _decoded_bytes(reader, source, range(metadata.num_row_groups), unsized, is_local=True)
+        if unsized := columns_of(reader.schema_arrow).unsized:
+            size += _decoded_bytes(reader, source, range(metadata.num_row_groups), list(unsized), is_local=True)
         if size > 2 * BATCH_BYTES:
             return footer, None, size
         return footer, reader.read_all(use_threads=False), size
 
 
-def _unsized(schema: pa.Schema) -> list[str]:
-    return list(_unsized_in(schema.remove_metadata().serialize().to_pybytes()))
+class Columns(NamedTuple):
+    schema: pa.Schema  # with no metadata
+    unsized: frozenset[str]  # those whose cells vary in size
 
 
-@lru_cache(maxsize=4)
-def _unsized_in(serialized: bytes) -> tuple[str, ...]:
-    """Thousands of files share a schema, and a look at each field costs more than reading a small file."""
+def columns_of(schema: pa.Schema) -> Columns:
+    """One object for all files that have these columns. Each would take kilobytes, and longer than a small file."""
+    return _columns_in(schema.remove_metadata().serialize().to_pybytes())
+
+
+@lru_cache(maxsize=16)
+def _columns_in(serialized: bytes) -> Columns:
     schema = pa.ipc.read_schema(pa.py_buffer(serialized))
-    return tuple(field.name for field in schema if _varies_in_size(field.type))
+    return Columns(schema, frozenset(field.name for field in schema if _varies_in_size(field.type)))
 
 
 def _varies_in_size(kind: pa.DataType) -> bool:

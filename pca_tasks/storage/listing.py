@@ -14,6 +14,7 @@ from pca_tasks.storage.location import Location, NotFound
 from pca_tasks.storage.stats import Stat, remote_stat
 
 RUN_ID = r"\d{8}T\d{12}Z-[0-9a-f]{6}"
+HISTORY_PAGE = "history.html"
 _OUR_RUNS = re.compile(rf"(^|/)(runs|failed)/{RUN_ID}/")
 _ISO_DATE = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)")
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[sc]e)(\.\w+)?", re.IGNORECASE)
@@ -173,6 +174,10 @@ class _Listing:
         return visible
 
     def _is_ours(self, file: File, relative: str) -> bool:
+        if file.location.name == HISTORY_PAGE:
+            pointer = file.location.parent / "latest.json"
+            stat = pointer.stat()
+            return stat is not None and self._is_ours(File(pointer, stat), "")
         if file.location.name == "latest.json" and file.stat.size < _POINTER_BYTES:
             return bool(re.search(rf'"path": "runs/{RUN_ID}"'.encode(), file.location.read()))
         path = relative

@@ -117,6 +117,16 @@ def test_the_history_page_follows_runs_pruning_and_promotion():
     assert "<td>in force; promoted by hand" in Path("out/history.html").read_text("utf-8")
 
 
+def test_the_history_page_is_not_calm_about_a_lone_spike():
+    x = frame(4_000, 6)
+    model, later = fit(x[:2_000], n_components=2), x[2_000:].copy()
+    score(later, model, "out", date="2026-01-01")
+    assert "found no drift and raised no alarm" in Path("out/history.html").read_text("utf-8")
+    later.iloc[7, 2] += 500
+    assert not score(later, model, "out", date="2026-01-02").drift
+    assert "The run of 2026-01-02 needs a look" in Path("out/history.html").read_text("utf-8")
+
+
 def test_the_page_of_a_large_fleet_with_long_names_is_under_two_megabytes():
     keys = [f"{number}{'长' * 100}" for number in range(1_200)]
     x = frame(36_000, 4).rename(columns=lambda name: name + "长" * 100)

@@ -56,7 +56,7 @@ def test_only_data_is_read_from_a_folder():
     for source in ("in", "in", "in/**/*.parquet", "in/*"):
         done = run(source, "in/out", scores_path="in/table/scores.parquet")
         assert done.rows_in == 200
-    assert "of no data format: 'README', 'README.md'" in done.record.notes[0]
+    assert "of no data format: 'README', 'README.md', 'notes.txt'." in done.record.notes[0]
 
 
 def test_links_are_followed_but_not_in_circles():

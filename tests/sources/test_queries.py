@@ -93,12 +93,13 @@ def test_a_wrong_password_is_not_repeated(postgres_url):
     assert "hunter" not in str(caught.value) and caught.value.__cause__ is None
 
 
-def test_cells_of_sqlite_may_be_of_any_type(monkeypatch):
-    monkeypatch.setattr("pca_tasks.storage.databases.sqlite.CELLS_AT_ONCE", 100)
+@pytest.mark.parametrize("columns", ["x0, x1", "x0 integer, x1 real"])
+def test_cells_of_sqlite_may_be_of_any_type(columns, monkeypatch):
+    monkeypatch.setattr("pca_tasks.storage.databases.database.CELLS_AT_ONCE", 100)
     x = frame(200, 2).astype(object)
     x.loc[:59, "x0"], x.loc[150, "x1"] = 1, "oops"
     with closing(sqlite3.connect("a #1.db")) as connection, connection:
-        connection.execute("create table t (x0, x1)")
+        connection.execute(f"create table t ({columns})")
         connection.executemany("insert into t values (?, ?)", x.to_numpy().tolist())
     done = run(Path("a #1.db"), "out", query="select * from t")
     same_fit(done.model, fit(x.drop(150).astype(float)))

@@ -52,6 +52,19 @@ def test_files_that_differ_keep_their_rows_and_places(way, where):
     assert [Path(name).parent.name for name in rejected.pca_file] == ["day=0", "day=25", "day=59"]
 
 
+@pytest.mark.parametrize("where", ["id % 3 = 0", "id >= 450", "id % 300 = 0 or id > 800"])
+def test_where_on_row_groups_that_lose_some_all_or_all_but_one_of_their_rows(way, where):
+    x = frame(900, 4).assign(id=np.arange(900))
+    x.loc[897, "x1"] = np.nan
+    for number in range(3):
+        save(x[300 * number :][:300].reset_index(drop=True), f"in/{number}.parquet")
+    done = run("in", "out", workers=3, where=where, max_rejected=0.1)
+    kept = x.query(where.replace(" = ", " == ")).dropna()
+    same_fit(done.model, fit(kept))
+    assert done.scores().id.tolist() == kept.id.tolist()
+    assert done.rejected().pca_row.tolist() == [297]
+
+
 def test_a_table_with_deleted_rows(way):
     x = frame(900, 4).assign(id=np.arange(900))
     write_deltalake("table", x)
@@ -77,11 +90,14 @@ def test_a_damaged_page_fails_the_run(way):
         fit(path, workers=3)
 
 
-def test_excluded_cells_of_small_files_stay_off_the_disk(monkeypatch):
+@pytest.mark.parametrize("source", ["a.parquet", "table"])
+def test_excluded_cells_of_small_files_stay_off_the_disk(source, monkeypatch):
     monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
     monkeypatch.setattr(spool.Spool, "_put_nameless", lambda *_: pytest.fail("it was spooled"))
-    save(frame().assign(ssn="078-05-1120"), "a.parquet")
-    assert run("a.parquet", "out", exclude="ssn").rows_scored == 200
+    x = frame().assign(ssn="078-05-1120")
+    save(x, "a.parquet")
+    write_deltalake("table", x, configuration={"delta.columnMapping.mode": "name"})  # whose files have other names
+    assert run(source, "out", exclude="ssn").rows_scored == 200
     assert not files_with(b"078-05", "out")
 
 

@@ -4,7 +4,7 @@ import os
 import secrets
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 
 import pyarrow as pa
 
@@ -119,7 +119,7 @@ class Files(Source):
         return file.stat.size <= most and self._opener.spool.takes_copies and not self._opener.cache
 
     def _open_some(self, inputs: Sequence[Input]) -> None:
-        gatherer = Gatherer(self._opener)
+        gatherer = Gatherer(self._opener.spool)
         for item in inputs:
             self._open(item, gatherer)
         gatherer.flush()
@@ -141,9 +141,16 @@ class Files(Source):
             return
         item.splits = []
         if table is not None and len(table):
-            gatherer.add(table, size, partial(_take_parquet, item, footer, table.schema))
+            take_split = partial(_take_parquet, item, footer, table.schema)
+            gatherer.add(table, size, take_split, is_secret=self._has_excluded_cells(file, table))
         elif item.is_parquet:
             _take_parquet(item, footer)
+
+    def _has_excluded_cells(self, file: File, table: pa.Table) -> bool:
+        names = table.column_names
+        if isinstance(file, TableFile):  # its own names may be codes, or from before a column was renamed
+            names = [*names, *file.schema.names]
+        return bool(self._opener.exclusion.among(names))
 
     def _parse(self, inputs: Sequence[Input], as_text: Callable[[Input], frozenset[str]]) -> None:
         opener = self._opener
@@ -169,19 +176,9 @@ def _take_parquet(item: Input, footer: bytes, schema: pa.Schema | None = None, h
     else:
         schema, item.splits = _as_rows(item, schema, [held])
         item.is_held = True
-    item.add_survey(Survey(item.name, sum(split.rows for split in item.splits), _shared(schema)))
+    item.add_survey(Survey(item.name, sum(split.rows for split in item.splits), parquet.columns_of(schema).schema))
     item.take_index(schema)
     item.is_scores = parquet.OUR_MARK in (schema.metadata or {})
-
-
-def _shared(schema: pa.Schema) -> pa.Schema:
-    """One object for all files that have these columns, since each takes kilobytes."""
-    return _parsed(schema.remove_metadata().serialize().to_pybytes())
-
-
-@lru_cache(maxsize=16)
-def _parsed(serialized: bytes) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(serialized))
 
 
 def _as_rows(item: Input, schema: pa.Schema, splits: Sequence[Split]) -> tuple[pa.Schema, list[Split]]:
