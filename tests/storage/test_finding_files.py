@@ -5,6 +5,7 @@ import http.server
 import os
 import socket
 import threading
+from collections import Counter
 from pathlib import Path
 
 import fsspec
@@ -163,12 +164,15 @@ def test_a_stalled_server_is_given_up_after_four_silences(scheme, monkeypatch):
         with pytest.raises(PCAError, match="does not answer"):
             run("s3://stalled/in" if scheme == "s3" else f"{url}/a.csv", "out")
         listener.setblocking(False)
-        requests = 0
+        requests = Counter()
         with contextlib.suppress(BlockingIOError):
-            while listener.accept()[0].close() is None:
-                requests += 1
+            while True:
+                with listener.accept()[0] as connection:
+                    target = connection.recv(1_000).split()[1].decode()
+                # The looks for each kind of table go side by side, and all others in turn.
+                requests[next((log for log in (".hoodie", "metadata") if log in target), "in turn")] += 1
     monkeypatch.undo()
-    assert 0 < requests * remote.SILENCE_SECONDS <= 80
+    assert 0 < max(requests.values()) * remote.SILENCE_SECONDS <= 80
 
 
 class HostInPath(MemoryFileSystem):
