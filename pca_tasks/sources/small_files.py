@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
+from pca_tasks.sources.opening import Opener
 from pca_tasks.sources.splits import SharedSplit, Split
-from pca_tasks.sources.spool import Spool
 
 _SHARED_BYTES = 1 << 22
 
@@ -13,21 +13,26 @@ _SHARED_BYTES = 1 << 22
 class Gatherer:
     """Takes the tables of consecutive files, and hands each file its split once those are held."""
 
-    def __init__(self, spool: Spool) -> None:
-        self._spool = spool
+    def __init__(self, opener: Opener) -> None:
+        self._opener = opener
         self._tables: list[pa.Table] = []
         self._takers: list[Callable[[Split | None], None]] = []
         self._size = 0
-        self._is_secret = False
+        self._other_names: set[str] = set()
 
-    def add(self, table: pa.Table, size: int, take_split: Callable[[Split | None], None], *, is_secret: bool) -> None:
-        """`size` is in bytes. `take_split` gets None if there is no room. A secret table stays off the disk."""
+    def add(
+        self, table: pa.Table, size: int, take_split: Callable[[Split | None], None], other_names: Sequence[str]
+    ) -> None:
+        """`size` is in bytes. `take_split` gets None if there is no room.
+
+        `other_names` are those by which `exclude` may know its columns too.
+        """
         if self._tables and (self._size > _SHARED_BYTES or not table.schema.equals(self._tables[0].schema)):
             self.flush()
         self._tables.append(table)
         self._takers.append(take_split)
         self._size += size
-        self._is_secret |= is_secret
+        self._other_names.update(other_names)
 
     def flush(self) -> None:
         tables, takers = self._tables, self._takers
@@ -44,4 +49,5 @@ class Gatherer:
             joined = pa.concat_tables(tables).combine_chunks()
         except pa.ArrowException:  # such as dictionaries that together outgrow their type of index
             return None
-        return self._spool.put_copy(joined, secret=self._is_secret)
+        is_secret = bool(self._opener.exclusion.among([*joined.column_names, *self._other_names]))
+        return self._opener.spool.put_copy(joined, secret=is_secret)

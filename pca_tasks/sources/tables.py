@@ -151,8 +151,6 @@ def as_sparse(source: Any) -> Sparse:
 
 def array_of_cells(cells: Collection[object]) -> pa.Array:
     """Python values as one Arrow column; as text where their types are mixed."""
-    if isinstance(cells, pa.Array):
-        return cells
     try:
         return pa.array(cells, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, ValueError):

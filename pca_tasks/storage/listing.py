@@ -176,10 +176,9 @@ class _Listing:
     def _is_ours(self, file: File, relative: str) -> bool:
         if file.location.name == HISTORY_PAGE:
             pointer = file.location.parent / "latest.json"
-            stat = pointer.stat()
-            return stat is not None and self._is_ours(File(pointer, stat), "")
+            return _is_our_pointer(pointer, pointer.stat())
         if file.location.name == "latest.json" and file.stat.size < _POINTER_BYTES:
-            return bool(re.search(rf'"path": "runs/{RUN_ID}"'.encode(), file.location.read()))
+            return _is_our_pointer(file.location, file.stat)
         path = relative
         if "latest/" in relative:
             path = self._real(file.location)
@@ -199,6 +198,12 @@ class _Listing:
     def _links_in(location: Location) -> int:
         parts = location.path.split("/")
         return sum(os.path.islink("/".join(parts[:end])) for end in range(2, len(parts) + 1))
+
+
+def _is_our_pointer(location: Location, stat: Stat | None) -> bool:
+    if stat is None or stat.size >= _POINTER_BYTES:
+        return False
+    return bool(re.search(rf'"path": "runs/{RUN_ID}"'.encode(), location.read()))
 
 
 def _may_be_parquet(file: File) -> bool:

@@ -47,7 +47,7 @@ def _batches(address: Address, opener: Opener, megabytes: int) -> Generator[pa.R
                 yield batch
             else:
                 names, columns = zip(*batch, strict=True)
-                yield pa.RecordBatch.from_arrays(list(map(array_of_cells, columns)), names=names)
+                yield pa.RecordBatch.from_arrays([array_of_cells(cells) for cells in columns], names=names)
 
 
 def _only(given: object) -> object:

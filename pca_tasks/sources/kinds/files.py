@@ -119,7 +119,7 @@ class Files(Source):
         return file.stat.size <= most and self._opener.spool.takes_copies and not self._opener.cache
 
     def _open_some(self, inputs: Sequence[Input]) -> None:
-        gatherer = Gatherer(self._opener.spool)
+        gatherer = Gatherer(self._opener)
         for item in inputs:
             self._open(item, gatherer)
         gatherer.flush()
@@ -141,16 +141,12 @@ class Files(Source):
             return
         item.splits = []
         if table is not None and len(table):
-            take_split = partial(_take_parquet, item, footer, table.schema)
-            gatherer.add(table, size, take_split, is_secret=self._has_excluded_cells(file, table))
+            other_names = []
+            if isinstance(file, TableFile):  # its own names may be codes, or from before a column was renamed
+                other_names = file.schema.names
+            gatherer.add(table, size, partial(_take_parquet, item, footer, table.schema), other_names)
         elif item.is_parquet:
             _take_parquet(item, footer)
-
-    def _has_excluded_cells(self, file: File, table: pa.Table) -> bool:
-        names = table.column_names
-        if isinstance(file, TableFile):  # its own names may be codes, or from before a column was renamed
-            names = [*names, *file.schema.names]
-        return bool(self._opener.exclusion.among(names))
 
     def _parse(self, inputs: Sequence[Input], as_text: Callable[[Input], frozenset[str]]) -> None:
         opener = self._opener

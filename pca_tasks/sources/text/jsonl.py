@@ -24,7 +24,7 @@ _BLOCK_CHARACTERS = 1 << 22
 _CACHED_BYTES = 1 << 19  # Arrow parses faster in such steps
 _FEW_CELLS = 1 << 24
 _FIRST_BYTES = 1 << 16
-_CELLS_PER_BYTE = 2  # Arrow gives every row a cell for every key that any row has
+_CELLS_PER_CHARACTER = 2  # Arrow gives every row a cell for every key that any row has
 _MAX_STRUCT_FIELDS = 200
 _BETWEEN_RECORDS = re.compile(r"\s*,?\s*")
 
@@ -32,6 +32,7 @@ _BETWEEN_RECORDS = re.compile(r"\s*,?\s*")
 @dataclass(frozen=True)
 class JsonChunk:
     data: bytes  # UTF-8, with a record on each line
+    characters: int
     file: str
     first_line: int
     lines: int
@@ -63,7 +64,7 @@ class JsonChunk:
 
     def _is_sparse(self, keys: int) -> bool:
         """Whether a cell for each key in each row would take far more memory than the text does."""
-        return keys * self.lines > max(_CELLS_PER_BYTE * len(self.data), _FEW_CELLS)
+        return keys * self.lines > max(_CELLS_PER_CHARACTER * self.characters, _FEW_CELLS)
 
     def _read_line_by_line(self) -> pa.Table:
         rows = []
@@ -102,11 +103,9 @@ def json_chunks(stream: pa.NativeFile, name: str, encoding: str, notation: Notat
             blocks_of = _array_blocks if is_array else _line_blocks
             for block in blocks_of(start, text, name):
                 data = block.encode()
-                lines = int(
-                    np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-                )  # many times quicker than count
+                lines = _count_lines(data)
                 if block and not block.isspace():
-                    yield JsonChunk(data, name, line, lines, notation)
+                    yield JsonChunk(data, len(block), name, line, lines, notation)
                 line += lines
     except UnicodeError:
         raise wrong_encoding(name, encoding) from None
@@ -150,6 +149,11 @@ def _whole_records(text: str, decode: Callable[[str, int], tuple[object, int]]) 
             break
         records.append(text[gap.end() : end].replace("\n", " ") + "\n")
     return records, text[end:]
+
+
+def _count_lines(data: bytes) -> int:
+    """Quicker than `count`, and other threads run meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def _count_keys(data: bytes) -> int:
